@@ -1,0 +1,1 @@
+"""Minimisation problems with known answers, as formula text in the service's language."""
