@@ -34,7 +34,7 @@ def compile_formula(text: str, functions: Mapping[str, Any]) -> Callable[[Mappin
 
     def evaluate(values: Mapping[str, Any]) -> Any:
         names = dict(values)
-        exec(code, scope, names)
+        exec(code, scope, names)  # noqa: S102 (checked above to be plain arithmetic)
         return names["_result"]
 
     return evaluate
