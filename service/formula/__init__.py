@@ -1,0 +1,1 @@
+"""Text to graph: the operations, the parser, differentiation and printing."""

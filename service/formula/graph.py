@@ -1,0 +1,232 @@
+"""An array-valued expression graph that merges equal nodes and folds constants as it is built.
+
+`Graph.apply` keeps what it is given, so it never hides a point where a formula is undefined. The operators
+of `Node` also tidy (`0*a` is 0), and serve derivatives and update rules.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from service import budget
+from service.arrays import Shape
+from service.limits import enforce
+
+NODES_BETWEEN_CHECKS = 256
+Rule = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One element-wise operation. Rules take the result first, then the arguments."""
+
+    names: tuple[str, ...] = ()  # how a formula calls it
+    symbol: str = ""  # how it is printed between its arguments
+    numpy: Rule | None = None
+    opcode: str = ""  # numexpr's instruction or function
+    expand: Rule | None = None  # the same value from simpler operations, or None to keep it
+    partials: tuple[Rule | None, ...] = ()  # one for each argument; None is zero
+    corner: Rule | None = None  # zero wherever the operation has a corner or a jump
+    singular: Rule | None = None  # zero wherever its value or slope is infinite
+    vectorised: bool = False  # NumPy is several times faster than numexpr on long arrays
+    polynomial: bool = False  # piecewise, at least: where it is flat, that is no effect of rounding
+
+
+class Node:
+    __slots__ = ("args", "graph", "index", "op", "param", "shape")
+
+    def __init__(self, graph: Graph, op: str, args: tuple[Node, ...], shape: Shape, param: Any, index: int):
+        self.graph = graph
+        self.op = op
+        self.args = args
+        self.shape = shape
+        self.param = param
+        self.index = index  # greater than that of every argument
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def equals(self, number: float) -> bool:
+        return self.op == "constant" and bool(self.param == number)
+
+    def call(self, op: str, *others: Node | float) -> Node:
+        return self.graph.apply(op, self, *map(self.graph.lift, others))
+
+    def clip(self, low: Node, high: Node) -> Node:
+        return self.call("maximum", low).call("minimum", high)
+
+    def __neg__(self) -> Node:
+        if self.op == "neg":
+            return self.args[0]
+        if self.op == "mul" and self.args[0].op == "constant":
+            return -self.args[0] * self.args[1]
+        return self.graph.apply("neg", self)
+
+    def __add__(self, other: Node | float) -> Node:
+        other = self.graph.lift(other)
+        if other.equals(0):
+            return self
+        if self.equals(0):
+            return other
+        if other.op == "neg":
+            return self.graph.apply("sub", self, other.args[0])
+        return self.graph.apply("add", self, other)
+
+    def __sub__(self, other: Node | float) -> Node:
+        other = self.graph.lift(other)
+        if other.equals(0):
+            return self
+        return -other if self.equals(0) else self.graph.apply("sub", self, other)
+
+    def __mul__(self, other: Node | float) -> Node:
+        other = self.graph.lift(other)
+        left, right = (other, self) if other.op == "constant" else (self, other)
+        if left.op == "constant":
+            if left.param == 0:
+                return left
+            if abs(left.param) == 1:
+                return right if left.param == 1 else self.graph.apply("neg", right)
+            if right.op == "neg":
+                return -left * right.args[0]
+            if right.op == "mul" and right.args[0].op == "constant":
+                merged = left.param * right.args[0].param
+                if 1e-100 < abs(merged) < 1e100:
+                    return right.args[1] * float(merged)
+        if right.op == "div" and right.args[0].equals(1):
+            return left / right.args[1]
+        if left.op == "div" and left.args[0].equals(1):
+            return right / left.args[1]
+        return self.graph.apply("mul", left, right)
+
+    def __truediv__(self, other: Node | float) -> Node:
+        other = self.graph.lift(other)
+        return self if other.equals(1) or self.equals(0) else self.graph.apply("div", self, other)
+
+    def __pow__(self, other: Node | float) -> Node:
+        other = self.graph.lift(other)
+        if other.equals(0):
+            return self.graph.constant(1)
+        return self if other.equals(1) else self.graph.apply("pow", self, other)
+
+    def __radd__(self, other: float) -> Node:
+        return self.graph.constant(other) + self
+
+    def __rsub__(self, other: float) -> Node:
+        return self.graph.constant(other) - self
+
+    def __rmul__(self, other: float) -> Node:
+        return self * other
+
+    def __rtruediv__(self, other: float) -> Node:
+        return self.graph.constant(other) / self
+
+
+class ShapeError(Exception):
+    """Arguments that do not go together. The parser adds the place."""
+
+
+class Graph:
+    def __init__(self, operations: Mapping[str, Operation]):
+        self.operations = operations
+        self.nodes: dict[object, Node] = {}
+        # The call that a composite node stands for, as (name, arguments, options), for printing and matching.
+        self.spellings: dict[Node, tuple[str, Sequence[Node], dict[str, Any]]] = {}
+        self.lowered: dict[Node, Node] = {}
+
+    def node(self, op: str, args: tuple[Node, ...], shape: Shape, param: Any = None) -> Node:
+        key = (op, args, shape, param)
+        return self.nodes.get(key) or self._add(key, op, args, shape, param)
+
+    def constant(self, value: float) -> Node:
+        # 0.0 equals -0.0, yet they are different constants.
+        key = value or repr(float(value))
+        return self.nodes.get(key) or self._add(key, "constant", (), (), float(value))
+
+    def input(self, name: str, shape: Shape = ()) -> Node:
+        return self.node("input", (), shape, name)
+
+    def lift(self, value: Node | float) -> Node:
+        return value if isinstance(value, Node) else self.constant(value)
+
+    def apply(self, op: str, *args: Node) -> Node:
+        """The element-wise operation `op`, with NumPy's broadcasting."""
+        key = (op, args)
+        known = self.nodes.get(key)
+        if known:
+            return known
+        shape: Shape = ()
+        constant = True
+        for arg in args:
+            if arg.op != "constant":
+                constant = False
+                if arg.shape and arg.shape != shape:
+                    shape = broadcast_shapes(shape, arg.shape) if shape else arg.shape
+        fold = self.operations[op].numpy
+        if constant and fold:
+            value = float(fold(*[arg.param for arg in args]))
+            # What is not finite stays a node, so that an error can name it.
+            if math.isfinite(value):
+                return self.constant(value)
+        return self._add(key, op, args, shape, None)
+
+    def lower(self, node: Node) -> Node:
+        """A node of the same value whose own operation needs no more expanding."""
+        known = self.lowered.get(node)
+        if known:
+            return known
+        lowered = node
+        while (row := self.operations.get(lowered.op)) and row.expand:
+            expansion: Node | None = row.expand(lowered, *lowered.args)
+            if not expansion:
+                break
+            lowered = self.lowered.get(expansion, expansion)
+        self.lowered[node] = lowered
+        return lowered
+
+    def clear(self) -> None:
+        for table in (self.nodes, self.spellings, self.lowered):
+            table.clear()
+
+    def _add(self, key: object, op: str, args: tuple[Node, ...], shape: Shape, param: Any) -> Node:
+        index = len(self.nodes)
+        if index % NODES_BETWEEN_CHECKS == NODES_BETWEEN_CHECKS - 1:
+            budget.check()
+            enforce("max_operations", index, "/function", "Send a shorter formula, or ask for a lower order.")
+        if shape:
+            enforce("max_array_size", math.prod(shape), "/function")
+        node = self.nodes[key] = Node(self, op, args, shape, param, index)
+        return node
+
+
+def broadcast_shapes(first: Shape, second: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(first, second)
+    except ValueError:
+        raise ShapeError(
+            f"{describe_shape(first)} cannot be combined with {describe_shape(second)}; give them equal lengths"
+        ) from None
+
+
+def describe_shape(shape: Shape) -> str:
+    if len(shape) == 2:
+        return f"a {shape[0]} x {shape[1]} matrix"
+    return f"a vector of {shape[0]}" if shape else "a number"
+
+
+def walk(roots: Iterable[Node]) -> list[Node]:
+    """Every node that the roots depend on, each after its arguments."""
+    seen = set(roots)
+    pending = list(seen)
+    while pending:
+        for arg in pending.pop().args:
+            if arg not in seen:
+                seen.add(arg)
+                pending.append(arg)
+    budget.check()
+    return sorted(seen, key=lambda node: node.index)
