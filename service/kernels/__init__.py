@@ -1,0 +1,1 @@
+"""Graph to callable: numexpr programs, with NumPy between them."""

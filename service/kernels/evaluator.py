@@ -1,0 +1,122 @@
+"""A compiled formula with one request's data: evaluates any list of nodes at a point or a batch of points."""
+
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+
+from service import budget
+from service.arrays import Array
+from service.formula.graph import Node
+from service.kernels.compiled import BYTES_PER_CALL, Compiled
+from service.kernels.fusion import LONG_ARRAY, Varies
+from service.kernels.plan import Plan, Slots
+from service.limits import enforce
+
+# A batch goes in chunks that hold about this many numbers, and so stay near the processor's cache.
+CHUNK_SIZE = 400_000
+# The batch axis is the innermost loop; shorter than this, one point at a time is quicker.
+NARROWEST_CHUNK = 6
+
+
+class Routine:
+    """Computes its outputs, flattened and joined into one vector. Batch axes are last, in and out."""
+
+    def __init__(self, evaluator: "Evaluator", key: Hashable, outputs: Sequence[Node]):
+        self._compiled = evaluator.compiled
+        self._data = evaluator.data
+        self._always_fused = evaluator.always_fused
+        self._key = key
+        self._outputs = outputs
+        self._scalars = not any(node.shape for node in outputs)
+        self._sizes = [1] * len(outputs) if self._scalars else [node.size for node in outputs]
+        self.size = sum(self._sizes)
+        self._prepared: dict[tuple[int, int, bool], tuple[Plan, Slots]] = {}
+
+    def __call__(self, x: Array, direction: Array | None = None) -> Array:
+        if x.ndim == 1 and (direction is None or direction.ndim == 1):
+            return self._single(x, direction)
+        count = (x if x.ndim == 2 or direction is None else direction).shape[1]
+        enforce("max_working_size", self.size * count, "/function", "Send fewer points, or smaller arrays.")
+        out = np.empty((self.size, count))
+        if count > 1:
+            wide = count >= LONG_ARRAY and not self._always_fused
+            plan, slots = self._prepare(x.ndim, 0 if direction is None else direction.ndim, wide)
+            budget.expect(plan.work * count * 1e-9)
+            # Many calls on short rows would cost more than the cache saves.
+            width = max(CHUNK_SIZE, min(plan.length * 2000, 10 * CHUNK_SIZE)) // plan.peak
+            if width >= NARROWEST_CHUNK:
+                for start in range(0, count, width):
+                    part = slice(start, start + width)
+                    arguments = self._arguments(_columns(x, part), direction is not None and _columns(direction, part))
+                    self._pack(plan.run(slots, arguments), out[:, part])
+                return out
+        for column in range(count):
+            budget.check()
+            out[:, column] = self._single(
+                _columns(x, column), None if direction is None else _columns(direction, column)
+            )
+        return out
+
+    def _single(self, x: Array, direction: Array | None) -> Array:
+        plan, slots = self._prepare(1, direction is not None, False)
+        results = plan.run(slots, self._arguments(x, direction is not None and direction))
+        if self._scalars:
+            return np.array(results)
+        return np.concatenate(results, axis=None)
+
+    def _arguments(self, x: Array, direction: Array | bool) -> Sequence[Array]:
+        split = self._compiled.layout.split
+        arguments: Sequence[Array] = split(x) if isinstance(direction, bool) else [*split(x), *split(direction)]
+        return arguments
+
+    def _pack(self, results: Sequence[Array], out: Array) -> None:
+        row = 0
+        for result, size in zip(results, self._sizes, strict=True):
+            out[row : row + size] = result.reshape(size, -1) if result.ndim > 2 else result
+            row += size
+
+    def _prepare(self, point_rank: int, direction_rank: int, wide: bool) -> tuple[Plan, Slots]:
+        variant = (point_rank, direction_rank, wide)
+        prepared = self._prepared.get(variant)
+        if not prepared:
+            plan = self._compiled.memo((self._key, variant), lambda: self._compile(*variant))
+            prepared = self._prepared[variant] = (plan, plan.prepare(self._data))
+        return prepared
+
+    def _compile(self, point_rank: int, direction_rank: int, wide: bool) -> Plan:
+        compiled = self._compiled
+        inputs = dict.fromkeys(compiled.data, Varies.NEVER) | dict.fromkeys(compiled.variables, Varies(point_rank))
+        if direction_rank:
+            inputs |= dict.fromkeys(directions(compiled).values(), Varies(direction_rank))
+        plan = Plan(self._outputs, inputs, wide)
+        compiled.program_bytes += BYTES_PER_CALL * (plan.length + 1) + 150 * len(inputs)
+        return plan
+
+
+def _columns(array: Array, part: int | slice) -> Array:
+    return array if array.ndim == 1 else np.ascontiguousarray(array[:, part])
+
+
+def directions(compiled: Compiled) -> dict[Node, Node]:
+    """For each variable, the input that holds its part of a routine's `direction`."""
+    return {node: node.graph.input(f"{node.param}'", node.shape) for node in compiled.variables}
+
+
+class Evaluator:
+    def __init__(self, compiled: Compiled, data: Sequence[Array], always_fused: bool = False):
+        """`always_fused` keeps long batches in numexpr, so that a point gives the same bits in any batch."""
+        self.compiled = compiled
+        self.data = data
+        self.always_fused = always_fused
+        self._routines: dict[Hashable, Routine] = {}
+
+    def routine(self, key: Hashable, outputs: Callable[[], Sequence[Node]]) -> Routine:
+        """`key` must name the outputs, for as long as the formula is cached."""
+        routine = self._routines.get(key)
+        if not routine:
+            routine = self._routines[key] = Routine(self, key, self.compiled.memo(key, outputs))
+        return routine
+
+    def value(self, x: Array) -> Array:
+        result: Array = self.routine("value", lambda: [self.compiled.root])(x)[0]
+        return result

@@ -1,0 +1,159 @@
+"""A compiled list of calls that computes some nodes from the inputs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from service import budget
+from service.arrays import Array
+from service.formula.graph import Node
+from service.formula.operations import OPERATIONS
+from service.formula.structure import STRUCTURES
+from service.kernels.assembler import Operands, assemble
+from service.kernels.fusion import Piece, Varies, partition, schedule
+from service.limits import enforce
+
+# Under this much work a call is over so soon that it need not watch the clock or free memory as it goes.
+LIGHT_WORK = 100_000
+# What a call costs, in element-operations of about a nanosecond.
+CALL_WORK = 1000
+# Alone, these are quicker in NumPy, and give the same bits.
+_EXACT = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative}
+
+Slots = list[Any]
+
+
+class Step(NamedTuple):
+    function: Callable[..., Any]
+    fetch: Callable[[Slots], Sequence[Any]]
+    target: int | slice
+    expired: list[int]
+
+
+def _fetcher(slots: Sequence[int]) -> Callable[[Slots], Sequence[Any]]:
+    return itemgetter(*slots) if len(slots) > 1 else itemgetter(slice(slots[0], slots[0] + 1))
+
+
+def _with_batch_axis(array: Array) -> Array:
+    return array[..., None]
+
+
+class Plan:
+    """Holds no request's values: `prepare` returns slots that do, and `run` works on a copy of them."""
+
+    def __init__(self, outputs: Sequence[Node], inputs: Mapping[Node, Varies], wide: bool = False):
+        """`inputs` lists the data first, then the arguments of a call."""
+        outputs = list(map(outputs[0].graph.lower, outputs))
+        operands = schedule(outputs)
+        self._varies = varies = dict(inputs)
+        self._slot_of = {node: slot for slot, node in enumerate(inputs)}
+        self._slots: Slots = [None] * len(inputs)
+        self._arguments = slice(sum(how == Varies.NEVER for how in inputs.values()), len(inputs))
+        for node, args in operands.items():
+            if args:
+                varies[node] = max([varies[arg] for arg in args])
+            elif node.op == "constant":
+                varies[node] = Varies.NEVER
+                self._slot_of[node] = len(self._slots)
+                self._slots.append(np.array(node.param))
+        self._setup: list[Step] = []
+        self._steps: list[Step] = []
+        self._widened: dict[Node, int] = {}
+        self._last_readers: tuple[dict[int, Step], dict[int, Step]] = ({}, {})  # in the set-up; in a call
+        self._sizes: dict[int, int] = {}
+        self.work = 0
+        for piece in partition(operands, outputs, varies, wide):
+            self._add(piece, operands)
+        self.batched = Varies.BY_BATCH in inputs.values()
+        output_slots = [self._read(node, self.batched) for node in outputs]
+        self._outputs = _fetcher(output_slots)
+        self.peak = self._release_slots(set(output_slots))
+        self.length = len(self._setup) + len(self._steps)
+        self._watchful = self.batched or self.work + CALL_WORK * self.length > LIGHT_WORK
+        del self._varies, self._slot_of, self._widened, self._last_readers, self._sizes
+
+    def prepare(self, data: Sequence[Array]) -> Slots:
+        budget.expect(self.work * 1e-9)
+        slots = self._slots.copy()
+        slots[: len(data)] = data
+        _run_watchfully(self._setup, slots)
+        return slots
+
+    def run(self, prepared: Slots, arguments: Any) -> Sequence[Any]:
+        slots = prepared.copy()
+        slots[self._arguments] = arguments
+        if self._watchful:
+            _run_watchfully(self._steps, slots)
+        else:
+            for function, fetch, target, _ in self._steps:
+                slots[target] = function(*fetch(slots))
+        return self._outputs(slots)
+
+    def _add(self, piece: Piece, operands: Operands) -> None:
+        last = piece.nodes[-1]
+        how = self._varies[last]
+        batched = how == Varies.BY_BATCH
+        inputs: Sequence[Node] = operands[last]
+        function: Any
+        if last.op in STRUCTURES:
+            function = STRUCTURES[last.op].kernel(last, *(self._varies[arg] == Varies.BY_BATCH for arg in inputs))
+            batched = False
+        elif not piece.fused:
+            function = OPERATIONS[last.op].numpy
+        elif len(piece.nodes) == 1 and last.op in _EXACT:
+            function = _EXACT[last.op]
+        else:
+            inside = set(piece.nodes)
+            inputs = list({arg: None for node in piece.nodes for arg in operands[node] if arg not in inside})
+            function = assemble(inputs, piece.nodes, piece.outputs, operands)
+        first = self._emit(function, [self._read(node, batched) for node in inputs], how, len(piece.outputs))
+        for slot, node in enumerate(piece.outputs, first):
+            self._slot_of[node] = slot
+        size = last.size
+        if size > 1 or how == Varies.BY_BATCH:
+            self._sizes[first] = size
+        self.work += sum(arg.size for arg in inputs) if last.op in STRUCTURES else size * len(piece.nodes)
+
+    def _emit(self, function: Callable[..., Any], sources: list[int], how: Varies, results: int = 1) -> int:
+        first = len(self._slots)
+        self._slots += [None] * results
+        step = Step(function, _fetcher(sources), first if results == 1 else slice(first, first + results), [])
+        (self._setup if how == Varies.NEVER else self._steps).append(step)
+        self._last_readers[how != Varies.NEVER].update(dict.fromkeys(sources, step))
+        if not first % 1024:
+            budget.check()
+        return first
+
+    def _read(self, node: Node, batched: bool) -> int:
+        """The slot of `node`; beside a batch, an array needs the batch axis too."""
+        how = self._varies[node]
+        if not batched or not node.shape or how == Varies.BY_BATCH:
+            return self._slot_of[node]
+        if node not in self._widened:
+            self._widened[node] = self._emit(_with_batch_axis, [self._slot_of[node]], how)
+        return self._widened[node]
+
+    def _release_slots(self, outputs: set[int]) -> int:
+        """Free each array after its last reader, and return the most numbers that are then held at once."""
+        last_reader = self._last_readers[0] | self._last_readers[1]
+        for slot in self._sizes.keys() - outputs:
+            last_reader[slot].expired.append(slot)
+        held = peak = 1
+        for step in self._setup + self._steps:
+            if isinstance(step.target, int):
+                held += self._sizes.get(step.target, 0)
+            peak = max(peak, held)
+            for slot in step.expired:
+                held -= self._sizes[slot]
+        enforce("max_working_size", peak, "/function", "Send smaller arrays.")
+        return peak
+
+
+def _run_watchfully(steps: list[Step], slots: Slots) -> None:
+    for function, fetch, target, expired in steps:
+        budget.check()
+        slots[target] = function(*fetch(slots))
+        for slot in expired:
+            slots[slot] = None
