@@ -1,0 +1,1 @@
+"""Update rules, the self-tuning method, the driver, the history and the verdict."""

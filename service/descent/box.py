@@ -1,0 +1,36 @@
+"""The bounds of a descent."""
+
+import numpy as np
+
+from service.arrays import Array
+
+
+class Box:
+    """Its methods take one point, or a batch with that axis last."""
+
+    def __init__(self, low: Array, high: Array):
+        self.low = low
+        self.high = high
+        self.bounded = bool(np.isfinite(low).any() or np.isfinite(high).any())
+
+    def sides(self, x: Array) -> tuple[Array, Array]:
+        return (self.low, self.high) if x.ndim == 1 else (self.low[:, None], self.high[:, None])
+
+    def clip(self, x: Array) -> Array:
+        if not self.bounded:
+            return x
+        low, high = self.sides(x)
+        clipped: Array = np.minimum(np.maximum(x, low), high)
+        return clipped
+
+    def blocks(self, x: Array, move: Array) -> Array:
+        """Which numbers stand on a bound that `move` would cross."""
+        if not self.bounded:
+            return np.zeros(x.shape, bool)
+        low, high = self.sides(x)
+        blocked: Array = ((x <= low) & (move < 0)) | ((x >= high) & (move > 0)) | (low == high)
+        return blocked
+
+    def project(self, x: Array, gradient: Array) -> Array:
+        """The gradient, without the parts that only press on a bound."""
+        return np.where(self.blocks(x, -gradient), 0.0, gradient) if self.bounded else gradient

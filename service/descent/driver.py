@@ -1,0 +1,205 @@
+"""Drive a batch of fixed-step runs: record them, watch the clock, and stop each at its own step.
+
+Steps come in blocks. Nothing that is recorded or decided depends on where a block ends.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from time import monotonic
+
+import numpy as np
+
+from service import budget
+from service.arrays import Array
+from service.descent import stepping
+from service.descent.history import Recorder, lengths
+from service.descent.stepping import Block, Leaper, Stepper
+
+# The last steps of a run, which show whether it grows or swings.
+TAIL = 48
+BLOCK_SIZE = 150_000  # numbers of x
+BLOCK_SECONDS = 0.01
+# From this many runs on, a step is long enough that filling in behind leaps gains nothing.
+MANY_RUNS = 24
+SKIP_LENGTH = TAIL // 2 - 1
+
+# Takes points, and the runs they belong to. Returns each one's distance to the minimum over the tolerance.
+Gauge = Callable[[Array, Array], Array]
+
+
+class Stop(IntEnum):
+    STEPS = 0
+    NOT_FINITE = 1
+    TOLERANCE = 2
+    TIME = 3
+
+
+@dataclass
+class Trace:
+    """What the verdict needs to know. The last axis runs over the runs."""
+
+    start: Block
+    stop: Array
+    steps: Array
+    x: Array
+    value: Array
+    gradient: Array
+    beyond: Array  # the point that was not finite, or whose value was not
+    # Of the runs that took all their steps:
+    tail_values: Array
+    tail_norms: Array
+    tail_x: Array
+
+
+def drive(stepper: Stepper, steps: int, recorder: Recorder, gauge: Gauge | None, leaping: bool = True) -> Trace:
+    return _Driver(stepper, steps, recorder, gauge).run(leaping)
+
+
+class _Driver:
+    def __init__(self, stepper: Stepper, steps: int, recorder: Recorder, gauge: Gauge | None):
+        self.stepper = stepper
+        self.steps = steps
+        self.recorder = recorder
+        self.gauge = gauge
+        n, runs = stepper.objective.size, stepper.state.shape[1]
+        x = stepper.state[:n]
+        values, gradients = stepper.objective.first_order(x[:, 0] if runs == 1 else x)
+        start = Block(x, np.reshape(values, runs), gradients.reshape(n, runs))
+        self.trace = Trace(
+            start,
+            np.full(runs, Stop.STEPS),
+            np.zeros(runs, int),
+            x.copy(),
+            start.values.copy(),
+            start.gradients.copy(),
+            x.copy(),
+            tail_values=np.empty((0, runs)),
+            tail_norms=np.empty((0, runs)),
+            tail_x=np.empty((0, n, runs)),
+        )
+        self.active = np.ones(runs, bool)
+        # The step of the next block's first point. After a skip, a run that failed is taken up further back.
+        self.position = 0
+        self.lag = np.zeros(runs, int)
+        # A run is next gauged when its gradient norm falls below the one, or its step reaches the other.
+        self.due_norm = np.full(runs, np.inf)
+        self.due_step = np.zeros(runs, int)
+
+    def run(self, leaping: bool) -> Trace:
+        try:
+            leaper = self.prepare_leaps() if leaping and self.steps >= stepping.FEWEST_STEPS_TO_LEAP else None
+            most = max(1, BLOCK_SIZE // self.trace.x.size)
+            if leaper:
+                most = max(1, most // leaper.length) * leaper.length
+            count = min(most, (1024 if self.gauge else most) if leaper else (2 if most < 1000 else 16))
+            while self.active.any() and self.position <= self.steps:
+                budget.check()
+                began = monotonic()
+                wanted = min(count, self.steps + 1 - self.position)
+                self.absorb(
+                    stepping.take_by_leaps(self.stepper, leaper, wanted) if leaper else self.stepper.take(wanted)
+                )
+                if monotonic() - began < BLOCK_SECONDS / 4:
+                    count = min(4 * count, most)
+        except budget.OutOfTimeError:
+            self.trace.stop[self.active] = Stop.TIME
+        return self.trace
+
+    def prepare_leaps(self) -> Leaper | None:
+        few = len(self.active) < MANY_RUNS
+        if not few and (self.recorder.active or self.gauge):
+            return None
+        made = stepping.make_leaper(self.stepper, stepping.leap_length(self.steps) if few else SKIP_LENGTH)
+        if not made:
+            return None
+        self.stepper, leaper = made
+        if few:
+            return leaper
+        self.skip(leaper)
+        return None
+
+    def skip(self, leaper: Leaper) -> None:
+        """Leap to the tail. A run that fails waits two landings back, so that the tail finds its last step."""
+        stepper, trace = self.stepper, self.trace
+        earlier = state = stepper.state
+        failed = np.zeros(len(self.active), bool)
+        waiting = state.copy()
+        try:
+            while self.position + leaper.length + TAIL <= self.steps and not failed.all():
+                budget.check()
+                landing = leaper.leap(state)
+                fresh = ~(np.isfinite(landing[: len(trace.x)]).all(axis=0) | failed)
+                if fresh.any():
+                    waiting[:, fresh] = earlier[:, fresh]
+                    trace.steps[fresh] = max(0, self.position - leaper.length)
+                    failed |= fresh
+                earlier, state = state, landing
+                self.position += leaper.length
+        except budget.OutOfTimeError:
+            trace.steps[~failed] = max(0, self.position - leaper.length)
+            trace.x = np.where(failed, waiting, earlier)[: len(trace.x)]
+            with budget.overtime():
+                trace.value, trace.gradient = stepper.objective.first_order(trace.x)
+            raise
+        self.lag = np.where(failed, self.position - trace.steps, 0)
+        stepper.state = np.where(failed, waiting, state)
+
+    def absorb(self, block: Block) -> None:
+        trace, count = self.trace, len(block.values)
+        norms = lengths(block.gradients, 1)
+        # For each run, how many of the block's points it keeps.
+        kept = np.where(self.active, count, 0)
+        stop = trace.stop.copy()
+        if not np.isfinite(block.values.sum() + block.x.sum()):
+            sound = np.isfinite(block.values) & np.isfinite(block.x).all(axis=1)
+            failing = np.flatnonzero(self.active & ~sound.all(axis=0))
+            kept[failing] = sound[:, failing].argmin(axis=0)
+            stop[failing] = Stop.NOT_FINITE
+            trace.beyond[:, failing] = block.x[kept[failing], :, failing].T
+        if self.gauge:
+            self.apply_tolerance(self.gauge, block, norms, kept, stop)
+        runs = np.flatnonzero(kept)
+        last = kept[runs] - 1
+        trace.stop = stop
+        trace.steps[runs] = self.position + last - self.lag[runs]
+        trace.x[:, runs] = block.x[last, :, runs].T
+        trace.value[runs] = block.values[last, runs]
+        trace.gradient[:, runs] = block.gradients[last, :, runs].T
+        rows = kept.max()
+        self.recorder.add(block.x[:rows], block.values[:rows], norms[:rows])
+        self.position += count
+        self.active = stop == Stop.STEPS
+        if self.position + TAIL > self.steps:
+            trace.tail_values = np.concatenate([trace.tail_values, block.values[-TAIL:]])[-TAIL:]
+            trace.tail_norms = np.concatenate([trace.tail_norms, norms[-TAIL:]])[-TAIL:]
+        if self.position + 3 > self.steps:
+            trace.tail_x = np.concatenate([trace.tail_x, block.x[-3:]])[-3:]
+        if runs.size:
+            best = trace.value[runs].argmin()
+            sign = self.stepper.objective.sign
+            budget.report(int(trace.steps[runs[best]]), sign * trace.value[runs[best]], norms[last[best], runs[best]])
+
+    def apply_tolerance(self, gauge: Gauge, block: Block, norms: Array, kept: Array, stop: Array) -> None:
+        """Gauging is dear, so it waits until the gradient, which falls with the distance, says it may pass."""
+        box = self.stepper.box
+        if box.bounded:
+            pressed = box.blocks(_side_by_side(block.x), -_side_by_side(block.gradients))
+            norms = lengths(np.where(pressed, 0, _side_by_side(block.gradients)), 0).reshape(norms.shape)
+        rows = np.arange(len(norms))[:, None]
+        seen = np.full(len(kept), -1)
+        while True:
+            due = ((norms < self.due_norm) | (rows + self.position >= self.due_step)) & (rows > seen) & (rows < kept)
+            runs = np.flatnonzero(due.any(axis=0))
+            if not runs.size:
+                return
+            at = seen[runs] = due[:, runs].argmax(axis=0)
+            excess = gauge(block.x[at, :, runs].T, runs)
+            self.due_norm[runs] = norms[at, runs] / np.sqrt(np.where(np.isfinite(excess), np.clip(excess, 1.1, 1e4), 4))
+            self.due_step[runs] = (self.position + at) * 3 // 2 + 1
+            kept[runs[excess <= 1]] = at[excess <= 1] + 1
+            stop[runs[excess <= 1]] = Stop.TOLERANCE
+
+
+def _side_by_side(points: Array) -> Array:
+    return points.swapaxes(0, 1).reshape(points.shape[1], -1)

@@ -1,0 +1,85 @@
+"""Keep the steps of a batch of runs, evenly thinned to a size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from service.arrays import Array
+from service.limits import LIMITS, enforce
+
+# Beside x, a row holds the step, the value and the gradient norm.
+EXTRA_COLUMNS = 3
+
+
+@dataclass
+class History:
+    step: Array
+    x: Array
+    value: Array
+    gradient_norm: Array
+
+
+def lengths(vectors: Array, axis: int) -> Array:
+    """Euclidean lengths, also of vectors whose squares leave the range of a float."""
+    moved = np.moveaxis(vectors, axis, 0) if axis else vectors
+    result: Array = np.sqrt(np.einsum("i...,i...->...", moved, moved))
+    if not (result.min() > 1e-150 and result.max() < 1e150):
+        extreme = ~((result > 1e-150) & (result < 1e150))
+        result[extreme] = np.hypot.reduce(np.abs(moved[:, extreme]))
+    return result
+
+
+@dataclass(frozen=True)
+class Thinning:
+    every: int | None  # None: every step that fits. 0: no history.
+    numbers_per_step: int  # over all the runs of a request
+
+    def refuse_if_past(self, steps: int) -> None:
+        if self.every:
+            rows = -(-steps // self.every) + 1
+            remedy = "Raise history_every, or leave it out to have the history thinned to fit."
+            enforce("max_answer_size", (rows > 2) * rows * self.numbers_per_step, "/history_every", remedy)
+
+
+class Recorder:
+    """Blocks come in order from step 0, as (step, run) for numbers and (step, variable, run) for x."""
+
+    def __init__(self, thinning: Thinning):
+        self.thinning = thinning
+        self.active = thinning.every != 0
+        self.stride = thinning.every or 1
+        self._blocks: list[tuple[Array, ...]] = []
+        self._seen = 0
+        # One more row is the last step, wherever that falls.
+        self._most_rows = max(1, LIMITS.max_answer_size // thinning.numbers_per_step - 1)
+
+    def add(self, x: Array, values: Array, norms: Array) -> None:
+        first = self._seen
+        self._seen += len(values)
+        if not self.active:
+            return
+        self.thinning.refuse_if_past(self._seen - 1)
+        while not self.thinning.every and (self._seen - 1) // self.stride + 1 > self._most_rows:
+            self.stride *= 2
+            self._blocks = [tuple(column[::2].copy() for column in self._joined())] if self._blocks else []
+        kept = slice(-first % self.stride, None, self.stride)
+        if len(values[kept]):
+            self._blocks.append(
+                tuple(column[kept].copy() if self.stride > 1 else column for column in (x, values, norms))
+            )
+
+    def history(self, run: int, steps: int, x: Array, value: float, norm: float) -> History | None:
+        """The rows of one run, which ended at this step and point."""
+        if not self.active:
+            return None
+        kept = np.arange(0, steps, self.stride)
+        columns = [np.array([end]) for end in (x, value, norm)]
+        if steps:
+            rows = [column[: len(kept), ..., run] for column in self._joined()]
+            columns = [np.concatenate(pair) for pair in zip(rows, columns, strict=True)]
+        return History(np.append(kept, steps), *columns)
+
+    def _joined(self) -> tuple[Array, ...]:
+        if len(self._blocks) > 1:
+            self._blocks = [tuple(np.concatenate(column) for column in zip(*self._blocks, strict=True))]
+        return self._blocks[0]

@@ -1,0 +1,177 @@
+"""The verdict on a batch of fixed-step runs. Plain cases are settled for all at once, and the rest by `auto`."""
+
+import numpy as np
+
+from service import budget
+from service.arrays import Array
+from service.descent import auto, curvature
+from service.descent.box import Box
+from service.descent.driver import Stop, Trace
+from service.descent.verdict import Ending
+from service.kernels.objective import Objective
+
+# Numbers in one batch of Hessians.
+BATCH_SIZE = 200_000
+EXPLORING_STEPS = 500
+# At a degenerate minimum, such as that of x**8, Newton's step is only this small a part of the distance.
+NEAR = 10
+RAY = 10.0 ** np.concatenate([np.arange(0, 6, 0.25), np.arange(6, 300, 12)])
+
+
+class Judge:
+    """Always asks the exact derivatives, whichever the run followed."""
+
+    def __init__(self, objective: Objective, box: Box, starts: Array, tolerance: float | None):
+        self.objective = objective.exact
+        self.box = box
+        self.starts = starts
+        self.tolerance = tolerance or auto.DEFAULT_TOLERANCE
+        self.dense = curvature.is_small(self.objective)
+        self._explored: dict[bytes, Ending] = {}
+
+    def gauge(self, x: Array, runs: Array) -> Array:
+        """Each point's distance to a minimum over the tolerance; at most 1 only if that is shown."""
+        excess, endings, _ = self.assess(x, runs)
+        return np.where([ending is Ending.MINIMUM for ending in endings], 0.0, np.maximum(excess, 1.01))
+
+    def assess(self, x: Array, runs: Array, resting: Array | None = None) -> tuple[Array, list[Ending | None], Array]:
+        """Distances over the tolerance, the ending of each point that is at rest, and which curve up all round."""
+        width = max(1, BATCH_SIZE // len(x) ** 2) if self.dense else 1
+        resting = np.zeros(len(runs), bool) if resting is None else resting
+        parts = [
+            self._assess(x[:, first : first + width], runs[first : first + width], resting[first : first + width])
+            for first in range(0, len(runs), width)
+        ]
+        excess, endings, convex = zip(*parts, strict=True)
+        return np.concatenate(excess), [ending for part in endings for ending in part], np.concatenate(convex)
+
+    def _assess(self, x: Array, runs: Array, resting: Array) -> tuple[Array, list[Ending | None], Array]:
+        budget.check()
+        objective, box, tolerance = self.objective, self.box, self.tolerance
+        extent = self._extent(x, runs)
+        if not self.dense and (rough := self._rough_distance(x[:, 0], extent[:, 0])) > NEAR * tolerance:
+            return np.array([rough / tolerance]), [None], np.array([rough < np.inf])
+        local = curvature.examine(objective, x, box, self.dense)
+        certain = curvature.certify(objective, x, box, local, extent, tolerance)
+        excess = curvature.distance(local, curvature.sizes(local, x, extent, tolerance)) / tolerance
+        convex = local.least > curvature.LEAST_REGULAR_EIGENVALUE
+        endings: list[Ending | None] = [Ending.MINIMUM if sure else None for sure in certain.tolist()]
+        near = curvature.distance(local, extent) <= tolerance
+        doubtful = near & ~certain
+        if objective.has_corners:
+            doubtful |= certain | resting
+        elif (doubtful & convex).any():
+            # A steady bowl that is merely not yet reached needs no closer look.
+            doubtful &= ~(convex & curvature.is_steady(objective, x, box, local, np.abs(x)))
+        for column in np.flatnonzero(doubtful):
+            ending = self._explore(x[:, column], extent[:, column])
+            endings[column] = ending if ending is Ending.MINIMUM or near[column] else None
+        return excess, [None if ending is Ending.ON_THE_WAY else ending for ending in endings], convex
+
+    def _extent(self, x: Array, runs: Array) -> Array:
+        start = self.starts[:, runs]
+        extent: Array = np.maximum(np.maximum(np.abs(start), np.abs(x)), np.abs(x - start))
+        return extent
+
+    def _rough_distance(self, x: Array, extent: Array) -> float:
+        """The step to the lowest point along the gradient, which is never longer than Newton's."""
+        slope = self.box.project(x, self.objective.first_order(x)[1])
+        length = np.sqrt(slope @ slope)
+        if not 0 < length < np.inf:
+            return 0.0
+        bend = slope @ self.objective.hessian_product(x, slope / length) / length
+        distance = float(length / abs(bend) / np.sqrt(extent @ extent))
+        return np.inf if bend <= 0 and distance > NEAR * self.tolerance else distance
+
+    def _explore(self, x: Array, extent: Array) -> Ending:
+        key = x.tobytes() + extent.tobytes()
+        if key not in self._explored:
+            run = auto.explore(self.objective, self.box, x, EXPLORING_STEPS, extent)
+            self._explored[key] = self._compare(x, extent, run.x, run.value, run.ending)
+        return self._explored[key]
+
+    def _compare(self, x: Array, extent: Array, found: Array, value: float, ending: Ending) -> Ending:
+        moved = np.abs(found - x)
+        size = np.where(np.abs(found) <= 0.01 * moved, extent, np.abs(x))
+        gain = self.objective.value(x) - value
+        if ending.status == "converged":
+            if (moved <= self.tolerance * size).all() or gain <= 0:
+                return Ending.MINIMUM
+            if (moved <= 100 * NEAR * self.tolerance * extent).all():
+                return Ending.ON_THE_WAY
+        if not gain > 0:
+            return ending if ending.status == "stalled" else Ending.STUCK
+        # Far out on a tail the slope rounds to zero too, but there is no saddle.
+        nearby = self.box.clip(x + (found - x) * min(1.0, 0.01 / (moved / np.where(extent > 0, extent, 1)).max()))
+        return Ending.SADDLE if self.objective.value(nearby) < self.objective.value(x) else Ending.FLAT
+
+    def endings(self, trace: Trace) -> list[Ending]:
+        stops = {Stop.TOLERANCE: Ending.MINIMUM}
+        endings = [stops.get(stop, Ending.OUT_OF_TIME) for stop in trace.stop.tolist()]
+        try:
+            for run in np.flatnonzero(trace.stop == Stop.NOT_FINITE).tolist():
+                endings[run] = self._failure(trace, run)
+            runs = np.flatnonzero(trace.stop == Stop.STEPS)
+            width = 1000 if self.dense else 1
+            for part in (runs[first : first + width] for first in range(0, len(runs), width)):
+                for run, ending in zip(part.tolist(), self._completed(trace, part), strict=True):
+                    endings[run] = ending
+        except budget.OutOfTimeError:
+            pass
+        if self.box.bounded:
+            for run in np.flatnonzero(self.box.blocks(trace.x, -trace.gradient).any(axis=0)):
+                endings[run] = Ending.ON_BOUND if endings[run] is Ending.MINIMUM else endings[run]
+        return endings
+
+    def _failure(self, trace: Trace, run: int) -> Ending:
+        budget.check()
+        beyond, value = trace.beyond[:, run], trace.value[run]
+        huge = abs(value) > 1e30 * abs(trace.start.values[run]) > 0
+        if not huge and not np.isfinite(trace.gradient[:, run]).all():
+            return Ending.NO_SLOPE
+        if not huge and np.isfinite(beyond).all() and not self.objective.fault(beyond).overflow:
+            return Ending.OUTSIDE
+        sinking = value < min(0, trace.start.values[run]) and (huge or self.objective.value(beyond) == -np.inf)
+        return Ending.UNBOUNDED if sinking else Ending.OVERFLOW
+
+    def _completed(self, trace: Trace, runs: Array) -> list[Ending]:
+        x, tail = trace.x[:, runs], trace.tail_x[..., runs]
+        values, norms = trace.tail_values[:, runs], trace.tail_norms[:, runs]
+        move = tail[-1] - tail[max(0, len(tail) - 2)]
+        resting = (np.abs(move) <= NEAR * self.tolerance * self._extent(x, runs)).all(axis=0)
+        _, endings, convex = self.assess(x, runs, resting)
+        half = len(values) // 2
+        if not half:
+            return [ending or Ending.ON_THE_WAY for ending in endings]
+        earlier, later = slice(-2 * half, -half), slice(-half, None)
+        first, last = trace.start.values[runs], values[-1]
+        growth = norms[later].max(axis=0) / norms[earlier].max(axis=0)
+        # To first order, how much the function can change between the start and the origin.
+        span = np.abs(first) + np.abs(trace.start.gradients[:, runs] * self.starts[:, runs]).sum(axis=0)
+        climbing = values[later].max(axis=0) - first > 1.02 * np.maximum(values[earlier].max(axis=0) - first, 0)
+        growing = (last > first) & ((climbing & (growth > 1.01)) | ((last - first > 1e6 * span) & (span > 0)))
+        turning = (move * (tail[-2] - tail[0])).sum(axis=0) < 0
+        rising = (np.diff(values[later], axis=0) > 0).sum(axis=0) >= max(2, half // 4)
+        gaining = values[later].min(axis=0) < values[earlier].min(axis=0) - 0.1 * np.ptp(values, axis=0)
+        swinging = (turning | rising) & (growth > 0.999) & ~gaining
+        falling = ~convex & ~growing & ~swinging & (last < values[-2]) & (growth >= 1)
+        falling[falling] = self._falls_for_ever(x[:, falling], move[:, falling]) if falling.any() else False
+        frozen = ~move.any(axis=0) & ~convex
+        choices = [Ending.OVERSHOOTING, Ending.OSCILLATING, Ending.UNBOUNDED, Ending.STUCK, Ending.ON_THE_WAY]
+        chosen = np.array([growing, swinging, falling, frozen, np.ones_like(frozen)]).argmax(axis=0).tolist()
+        return [
+            ending if ending and (choice or ending is Ending.MINIMUM) else choices[choice]
+            for ending, choice in zip(endings, chosen, strict=True)
+        ]
+
+    def _falls_for_ever(self, x: Array, move: Array) -> Array:
+        falling = np.ones(x.shape[1], bool)
+        previous = self.objective.value(x)
+        for length in RAY:
+            budget.check()
+            values = self.objective.value(self.box.clip(x + length * move))
+            falling &= (values < previous) | (previous < -1e100)
+            previous = np.fmin(values, previous)
+            if not falling.any():
+                break
+        return falling

@@ -1,0 +1,121 @@
+"""Look for a lower point by values alone, where derivatives cannot tell: plateaus, saddles, inflections."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from service import budget
+from service.arrays import EPSILON, Array
+from service.descent.path import Path
+
+_NEAR = 4.0 ** np.arange(-24, 0)
+# In units of x's own size. The rungs crowd round 1, where a number that heads for zero gets there.
+LADDER = np.concatenate(
+    [
+        _NEAR,
+        [0.5],
+        1 - _NEAR[::-1],
+        [1],
+        1 + _NEAR[4::4],
+        2.0 ** np.arange(1, 12),
+        4.0 ** np.arange(6, 16),
+        1e10 ** np.arange(1, 31),
+    ]
+)
+RUNGS_PER_BATCH = 12
+BATCH_SIZE = 2_000_000
+# A rise or fall counts from this many times the noise.
+SIGNIFICANT = 8
+MOST_AXES = 200
+
+
+def noise_at(path: Path, x: Array, value: float) -> float:
+    """How much the value changes by rounding alone."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(x), 3))
+    nudged = path.objective.value(path.box.clip(x[:, None] * (1 + 16 * EPSILON * np.hstack([signs, -signs]))))
+    changes = np.abs(nudged - value)
+    return float(4 * (EPSILON * abs(value) + changes[np.isfinite(changes)].max(initial=0)))
+
+
+@dataclass
+class Survey:
+    noise: float
+    # For each line, the axes first: how many of its two ways rise, or are barred by a bound.
+    rises: Array
+    axes: int
+    at_edge: bool
+    lower: Array | None = None
+    endless: bool = False
+
+
+def survey(path: Path, directions: Array) -> Survey:
+    """Walk both ways along each axis, each given direction and x itself, until the value rises."""
+    x, size, n = path.x, path.size(), len(path.x)
+    axes = np.eye(n, n if n <= MOST_AXES else 0)
+    generic = np.random.default_rng(0).standard_normal((n, 2 * (n > 1)))
+    lines = np.column_stack(
+        [axes, np.column_stack([directions, x, path.box.project(x, path.gradient) * size**2]) / size[:, None], generic]
+    )
+    lines = lines / np.abs(lines).max(axis=0)
+    lines = lines[:, np.isfinite(lines).all(axis=0)] * size[:, None]
+    walk = _Walk(path, np.hstack([lines, -lines]), noise_at(path, x, path.value))
+    walk.run()
+    result = Survey(walk.noise, rises=walk.risen.reshape(2, -1).sum(axis=0), axes=axes.shape[1], at_edge=walk.at_edge)
+    for way in np.argsort(walk.lowest, kind="stable")[:4]:
+        point, gain = path.box.clip(x + walk.best[way] * walk.ways[:, way]), path.value - walk.lowest[way]
+        result.endless = bool(walk.endless[way])
+        # Far along a flat valley, rounding grows and could pass for a gain.
+        if gain > walk.noise and gain > noise_at(path, point, walk.lowest[way]):
+            result.lower = point
+        if result.endless or result.lower is not None:
+            break
+    return result
+
+
+class _Walk:
+    def __init__(self, path: Path, ways: Array, noise: float):
+        self.path = path
+        self.ways = ways
+        self.noise = noise
+        count = ways.shape[1]
+        points = np.broadcast_to(path.x[:, None], ways.shape)
+        self.risen = (path.box.blocks(points, ways) | (ways == 0)).all(axis=0)
+        self.walking = ~self.risen
+        self.lowest = np.full(count, path.value)
+        self.best = np.zeros(count)
+        self.gains = np.zeros((2, count))  # of the last two rungs
+        self.endless = np.zeros(count, bool)
+        self.at_edge = False
+
+    def run(self) -> None:
+        x, position = self.path.x, 0
+        while self.walking.any() and position < len(LADDER):
+            budget.check()
+            active = np.flatnonzero(self.walking)
+            rungs = LADDER[position : position + max(1, min(RUNGS_PER_BATCH, BATCH_SIZE // (len(x) * len(active))))]
+            position += len(rungs)
+            points = self.path.box.clip(
+                (x[:, None, None] + self.ways[:, None, active] * rungs[:, None]).reshape(len(x), -1)
+            )
+            values = self.path.objective.value(points).reshape(len(rungs), -1)
+            outside: Array = ~np.isfinite(points.reshape(len(x), *values.shape)).all(axis=0)
+            for rung, row, ended in zip(rungs, values, outside, strict=True):
+                going = self.walking[active]
+                self.finish(active[going & ended])
+                self.absorb(rung, active[going & ~ended], row[going & ~ended])
+        self.finish(np.flatnonzero(self.walking))
+
+    def absorb(self, rung: float, ways: Array, values: Array) -> None:
+        gain = self.lowest[ways] - values
+        self.endless[ways] = values == -np.inf
+        falls = (gain > self.noise / SIGNIFICANT) & np.isfinite(values)
+        self.lowest[ways[falls]], self.best[ways[falls]] = values[falls], rung
+        self.gains[:, ways] = self.gains[1, ways], np.where(falls, gain, 0)
+        self.at_edge |= rung < 1e-6 and bool(np.isnan(values).any())
+        self.risen[ways] = ~(gain >= -SIGNIFICANT * self.noise)
+        self.walking[ways] = ~self.risen[ways] & ~self.endless[ways]
+
+    def finish(self, ways: Array) -> None:
+        """At the end of the floats, a fall that is not slowing has no limit."""
+        self.walking[ways] = False
+        self.endless[ways] = (self.gains[1, ways] > self.noise) & (self.gains[1, ways] > 0.9 * self.gains[0, ways])

@@ -1,0 +1,159 @@
+"""Global search: descend from many starts in a box, and list the distinct minima."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from service import budget
+from service.arrays import Array
+from service.descent import auto
+from service.descent.box import Box
+from service.descent.history import Thinning
+from service.descent.runs import Problem, Setup, best_of, run_all
+from service.descent.verdict import Ending, Run
+from service.kernels.objective import Objective
+
+# Half the starts cover the box. The rest come in batches round the best so far, with these half-widths in turn.
+HALF_WIDTHS = (1, 1 / 4, 1 / 16, 1 / 64, 1 / 128) * 2
+FEWEST_ADAPTIVE_STARTS = 40
+ROUGH_STEPS = 40
+# Fractions of the box: a first step short enough to stay in its basin, and how close two ends are the same.
+FIRST_STEP, SAME_BASIN, SAME_MINIMUM = 0.005, 2e-3, 1e-5
+# A start is first the best of this many points, since a value costs far less than a descent.
+CANDIDATES = 8
+MOST_REFINED = 60
+
+
+@dataclass
+class Minimum:
+    run: Run
+    count: int
+
+
+def spread(count: int, n: int, random: np.random.Generator) -> Array:
+    """Points of the unit cube from Roberts' additive low-discrepancy sequence, at a random offset."""
+    if n > 30:
+        return random.random((n, count))
+    root = 2.0
+    for _ in range(40):
+        root = (1 + root) ** (1 / (n + 1))
+    points: Array = (random.random((n, 1)) + root ** -np.arange(1.0, n + 1)[:, None] * np.arange(count)) % 1
+    return points
+
+
+def _rough_descent(objective: Objective, box: Box, x: Array) -> tuple[Array, Array]:
+    """Barzilai and Borwein's steps for the whole batch; a step that does not gain is taken back and shortened."""
+    width = (box.high - box.low)[:, None]
+    value, gradient = objective.first_order(x)
+    value = np.where(np.isfinite(value), value, np.inf)
+    rate = FIRST_STEP / np.abs(gradient * width).max(axis=0)
+    for _ in range(ROUGH_STEPS):
+        budget.check()
+        trial = box.clip(x - rate * gradient * width**2)
+        new_value, new_gradient = objective.first_order(trial)
+        gains = (new_value < value) & np.isfinite(new_value)
+        move = trial - x
+        secant = np.nan_to_num((move / width) ** 2).sum(axis=0) / (move * (new_gradient - gradient)).sum(axis=0)
+        rate = np.where(gains, np.where(secant > 0, np.minimum(secant, 100 * rate), 3 * rate), rate / 4)
+        x, value = np.where(gains, trial, x), np.where(gains, new_value, value)
+        gradient = np.where(gains, new_gradient, gradient)
+    return x, value
+
+
+def _near(
+    objective: Objective, box: Box, centre: Array, half_width: float, count: int, random: np.random.Generator
+) -> Array:
+    n, total = len(centre), count * CANDIDATES
+    width = (box.high - box.low)[:, None]
+    if half_width == 1:
+        # Across the whole box, one coordinate at a time: the others may be right already.
+        changed = np.arange(n)[:, None] == random.integers(n, size=total)
+        points = np.where(changed, box.low[:, None] + width * random.random((n, total)), centre[:, None])
+    else:
+        points = box.clip(centre[:, None] + half_width * width * random.uniform(-1, 1, (n, total)))
+    values = np.nan_to_num(objective.value(points), nan=np.inf).reshape(count, CANDIDATES)
+    chosen: Array = points[:, np.arange(count) * CANDIDATES + values.argmin(axis=1)]
+    return chosen
+
+
+def search(problem: Problem, setup: Setup, count: int, seed: int) -> tuple[Run, list[Minimum]]:
+    """The best run, and the distinct minima, best first."""
+    box, random = problem.box, np.random.default_rng(seed)
+    adaptive = count // 2 if setup.optimizer == "auto" and count >= FEWEST_ADAPTIVE_STARTS else 0
+    covering = spread(count - adaptive - 1, len(setup.start), random)
+    starts = box.clip(np.column_stack([setup.start, box.low[:, None] + (box.high - box.low)[:, None] * covering]))
+    if setup.optimizer != "auto":
+        return _search_by_rule(problem, setup, starts)
+    objective = Objective(problem.objective.evaluator, problem.objective.sign, problem.objective.has_corners)
+    ends, values = starts[:, :1], np.array([float(objective.value(setup.start))])
+    try:
+        ends, values = _rough_descent(objective, box, starts)
+        for half_width, batch in zip(HALF_WIDTHS, np.array_split(range(adaptive), len(HALF_WIDTHS)), strict=True):
+            if len(batch):
+                fresh = _near(objective, box, ends[:, values.argmin()], half_width, len(batch), random)
+                new_ends, new_values = _rough_descent(objective, box, fresh)
+                starts, ends, values = (
+                    np.hstack([starts, fresh]),
+                    np.hstack([ends, new_ends]),
+                    np.append(values, new_values),
+                )
+    except budget.OutOfTimeError:
+        pass
+    return _refine(problem, starts, ends, values)
+
+
+def _refine(problem: Problem, starts: Array, ends: Array, values: Array) -> tuple[Run, list[Minimum]]:
+    """Run `auto` on from the lowest end of each group of ends."""
+    box = problem.box
+    waiting = np.isfinite(values)
+    found: list[Minimum] = []
+    late = False
+    while waiting.any() and len(found) < MOST_REFINED and not late:
+        lowest = np.where(waiting, values, np.inf).argmin()
+        with budget.overtime(), budget.unreported():
+            path = problem.path_from(starts[:, lowest])
+            if path.most_steps and (ends[:, lowest] != starts[:, lowest]).any():
+                path.move(ends[:, lowest])
+        run = auto.minimise(path, problem.tolerance)
+        late = run.ending is Ending.OUT_OF_TIME
+        group = waiting & (_close(box, ends, ends[:, lowest], SAME_BASIN) | _close(box, ends, run.x, SAME_BASIN))
+        waiting &= ~group
+        found.append(Minimum(run, int(group.sum())))
+        best = best_of([minimum.run for minimum in found])
+        for minimum in found[:best] + found[best + 1 :]:
+            minimum.run.history = None
+    return _conclude(box, found, problem.tolerance, late)
+
+
+def _search_by_rule(problem: Problem, setup: Setup, starts: Array) -> tuple[Run, list[Minimum]]:
+    defined = starts.T[np.isfinite(problem.objective.value(starts))]
+    setups = [dataclasses.replace(setup, start=start) for start in defined]
+    runs = run_all(dataclasses.replace(problem, thinning=Thinning(0, 1)), setups)
+    late = any(run.ending is Ending.OUT_OF_TIME for run in runs)
+    if problem.thinning.every != 0:
+        best = best_of(runs)
+        (again,) = run_all(problem, [setups[best]])
+        runs[best] = runs[best] if again.ending is Ending.OUT_OF_TIME else again
+    return _conclude(problem.box, [Minimum(run, 1) for run in runs], problem.tolerance, late)
+
+
+def _close(box: Box, points: Array, point: Array, fraction: float) -> Array:
+    close: Array = (np.abs(points - point[:, None]) <= fraction * (box.high - box.low)[:, None]).all(axis=0)
+    return close
+
+
+def _conclude(box: Box, found: list[Minimum], tolerance: float | None, late: bool) -> tuple[Run, list[Minimum]]:
+    # A run that falls without limit is the finding here, not a failure to rank last.
+    unbounded = [minimum.run for minimum in found if minimum.run.ending is Ending.UNBOUNDED]
+    best = found[best_of([minimum.run for minimum in found])].run
+    best = min([best, *unbounded], key=lambda run: run.value)
+    converged = sorted((m for m in found if m.run.ending.status == "converged"), key=lambda m: m.run.value)
+    points, counts = np.array([m.run.x for m in converged]).T, np.array([m.count for m in converged])
+    distinct: list[Minimum] = []
+    while counts.any() and len(distinct) < MOST_REFINED:
+        first = converged[int((counts > 0).argmax())].run
+        same = _close(box, points, first.x, max(SAME_MINIMUM, 4 * (tolerance or 0)))
+        distinct.append(Minimum(first, int(counts[same].sum())))
+        counts[same] = 0
+    return dataclasses.replace(best, ending=Ending.OUT_OF_TIME) if late else best, distinct
