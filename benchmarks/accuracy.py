@@ -29,9 +29,7 @@ class ProblemSet:
 SETS = {
     "nist": ProblemSet(nist.read_problems, (solvers.least_squares,), {"include": ["fit"]}),
     # Some of these minima lie at infinity, where a solver is right not to claim one.
-    "mgh": ProblemSet(
-        lambda _: mgh.PROBLEMS, (solvers.least_squares, solvers.minimize), must_claim_success=False
-    ),
+    "mgh": ProblemSet(lambda _: mgh.PROBLEMS, (solvers.least_squares, solvers.minimize), must_claim_success=False),
     "general": ProblemSet(lambda _: general.PROBLEMS, (solvers.minimize,)),
     "global": ProblemSet(lambda _: multimodal.PROBLEMS, (solvers.differential_evolution,), {"starts": 1000}),
 }
@@ -55,9 +53,7 @@ def score(set_name: str, problems: list[Problem], solver_name: str, solve: Solve
         false_claims += outcome.claims_success and not problem.has_minimum(outcome)
         if reason := fault(problem, outcome, SETS[set_name].must_claim_success):
             values = f"value {outcome.value:.10g}, best known {problem.minima[0]:.10g}"
-            misses.append(
-                f"- {set_name}, {solver_name}, {problem.name}: {reason}; {values}; {outcome.status}"
-            )
+            misses.append(f"- {set_name}, {solver_name}, {problem.name}: {reason}; {values}; {outcome.status}")
     solved = len(problems) - len(misses)
     share = f"{solved} of {len(problems)} ({solved / len(problems):.0%})"
     print_row(set_name, solver_name, share, int(false_claims), slowest)
@@ -82,9 +78,7 @@ def main() -> None:
         for name in names:
             problem_set = SETS[name]
             problems = problem_set.load(arguments.nist)
-            misses += score(
-                name, problems, "service", partial(solvers.service, server, **problem_set.request_fields)
-            )
+            misses += score(name, problems, "service", partial(solvers.service, server, **problem_set.request_fields))
             for peer in problem_set.peers:
                 misses += score(name, problems, f"SciPy `{peer.__name__}`", peer)
     if arguments.verbose:

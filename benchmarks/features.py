@@ -108,9 +108,7 @@ FEATURES = (
     Feature("gradient at {} points", "/gradient", 2_000, _many_points),
     Feature("newton, {} variables", "/descent", 30, _chain("init_x", optimizer="newton")),
     Feature("auto with bounds, {} variables", "/descent", 1_000, _chain("init_x", **BOUNDED)),
-    Feature(
-        "gd with bounds, {} variables", "/descent", 1_000, _chain("init_x", lr=0.1, step_num=200, **BOUNDED)
-    ),
+    Feature("gd with bounds, {} variables", "/descent", 1_000, _chain("init_x", lr=0.1, step_num=200, **BOUNDED)),
     Feature("gd without history, {} steps", "/descent", 100_000, _many_steps),
     Feature("{} runs of mixed optimizers", "/descent", 50, _mixed_runs),
     Feature("{} starts", "/descent", 100, _many_starts),

@@ -53,9 +53,7 @@ def bump(random: Generator, arguments: tuple[str, ...]) -> str:
 
 def curve(random: Generator) -> str:
     first, second, third = (bump(random, ONE_VARIABLE) for _ in range(3))
-    return (
-        f"{first} {random.choice(['+', '-', '*'])} {second} + {_pick(random, ('x', 'x**2', 'x**3'))}*{third}"
-    )
+    return f"{first} {random.choice(['+', '-', '*'])} {second} + {_pick(random, ('x', 'x**2', 'x**3'))}*{third}"
 
 
 def bowl(random: Generator) -> str:

@@ -32,9 +32,7 @@ def least_squares(problem: Problem) -> Outcome:
     result = scipy.optimize.least_squares(lambda x: np.hstack(residuals(x)), problem.flat_start())
     rows, columns = result.jac.shape
     variances = 2 * result.cost / max(rows - columns, 1) * np.sum(np.linalg.pinv(result.jac) ** 2, axis=1)
-    return Outcome(
-        result.success, result.message, 2 * result.cost, split(result.x), split(np.sqrt(variances))
-    )
+    return Outcome(result.success, result.message, 2 * result.cost, split(result.x), split(np.sqrt(variances)))
 
 
 def differential_evolution(problem: Problem) -> Outcome:

@@ -40,9 +40,7 @@ def _with_history(text: str, layout: Layout, optimizer: str, steps: int) -> casa
 
 
 @lru_cache
-def _advance_and_report(
-    text: str, layout: Layout, optimizer: str, steps: int, runs: int
-) -> list[casadi.Function]:
+def _advance_and_report(text: str, layout: Layout, optimizer: str, steps: int, runs: int) -> list[casadi.Function]:
     advance, report = (_function(text, layout, optimizer, wanted) for wanted in (STATE_ONLY, POINT_ONLY))
     return [advance.fold(steps).map(runs), report.map(runs)] if runs else [advance, report]
 
@@ -88,9 +86,7 @@ def descend(request: DescentRequest) -> Answer:
 
 def sweep(request: DescentRequest) -> Answer:
     steps, rates = request.step_num, request.rates()
-    advance, report = _advance_and_report(
-        request.function, request.layout, request.optimizer, steps, len(rates)
-    )
+    advance, report = _advance_and_report(request.function, request.layout, request.optimizer, steps, len(rates))
     (states,) = _call(advance, np.tile(_first_state(request), len(rates)), np.repeat(rates, steps))
     points, values, gradients = _call(report, states, rates)
     return messages.sweep_answer(request, points, values.ravel(), gradients)

@@ -30,12 +30,7 @@ def _compile(text: str, names: tuple[str, ...] = (), with_value: bool = True) ->
     """Gives the value, then the partial for each name, computing what they share only once."""
     formula = symengine.sympify(text)
     results = [formula] * with_value + [formula.diff(symengine.Symbol(name)) for name in names]
-    bases = {
-        power.args[0]
-        for result in results
-        for power in result.atoms(symengine.Pow)
-        if power.args[1] in (3, 4)
-    }
+    bases = {power.args[0] for result in results for power in result.atoms(symengine.Pow) if power.args[1] in (3, 4)}
     shared, results = symengine.cse([*results, *bases])
     definitions = "".join(f"{name} = {part}; " for name, part in shared)
     source = f"{definitions}({', '.join(map(str, results[: len(results) - len(bases)]))},)"

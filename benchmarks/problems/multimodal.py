@@ -8,9 +8,7 @@ from typing import Any
 from benchmarks.problems.problem import Problem
 
 
-def _in_box(
-    name: str, function: str, size: int, box: tuple[float, float], lowest: float, **data: Any
-) -> Problem:
+def _in_box(name: str, function: str, size: int, box: tuple[float, float], lowest: float, **data: Any) -> Problem:
     """The variables are x and y, or else the vector x. The start is an arbitrary point off the centre."""
     low, high = box
     place = [low + (high - low) * ((0.83 + 0.37 * index) % 1) for index in range(size)]

@@ -1,0 +1,1 @@
+"""HTTP: routes, errors, admission and operations. The only package that imports FastAPI."""

@@ -1,0 +1,43 @@
+"""The forms that an answer can take, and which of them a client asks for."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+
+from service.api.problems import refusal
+from service.endpoints.answers import Answer
+
+JSON = "application/json"
+NDJSON = "application/x-ndjson"
+
+# Takes an endpoint's function and its request model, and returns the body.
+Renderer = Callable[[Callable[[Any], Answer], Any], bytes]
+
+
+def as_json(endpoint: Callable[[Any], Answer], request: Any) -> bytes:
+    return orjson.dumps(endpoint(request), option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
+
+
+COMMON_FORMS: dict[str, Renderer] = {JSON: as_json}
+DESCENT_FORMS: dict[str, Renderer] = {**COMMON_FORMS, NDJSON: as_json}
+
+
+@functools.lru_cache(maxsize=64)
+def negotiate(accept: str, offered: tuple[str, ...]) -> str:
+    """The offered type that `Accept` rates highest (RFC 9110, 12.5.1); among equals, one it names, then the first."""
+    ratings = {}
+    for item in (accept or "*/*").lower().replace(" ", "").split(","):
+        pattern, _, parameters = item.partition(";")
+        quality = parameters.rpartition("q=")[2] if "q=" in parameters else "1"
+        ratings[pattern] = float(quality) if quality.replace(".", "", 1).isdecimal() else 0.0
+
+    def rating(media_type: str) -> tuple[float, bool]:
+        patterns = (media_type, media_type.partition("/")[0] + "/*", "*/*")
+        return next((ratings[pattern] for pattern in patterns if pattern in ratings), 0.0), media_type in ratings
+
+    best = max(offered, key=rating)
+    if not rating(best)[0]:
+        raise refusal(406, "not_acceptable", f"This endpoint answers as {', '.join(offered)}. Accept one of those.")
+    return best

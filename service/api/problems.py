@@ -1,0 +1,82 @@
+"""Errors as RFC 9457 problem documents. They never echo more than a few words of the request."""
+
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+import orjson
+from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import ErrorDetails
+from starlette.responses import Response
+
+from service.endpoints.fields import TAGS
+from service.errors import RequestError, pointer_to
+
+MEDIA_TYPE = "application/problem+json"
+MOST_ERRORS = 5
+RETRY_AFTER_SECONDS = 1
+
+_PLAINER = {
+    "float_type": "Send a number here, without quotes",
+    "int_type": "Send a whole number here, without quotes",
+    "missing": "This field is required",
+    "model_type": "Send a JSON object here",
+    "dict_type": "Send a JSON object here",
+    "list_type": "Send a list here",
+}
+
+
+class Cause(BaseModel):
+    code: str = Field(description="A stable word for programs to test")
+    pointer: str = Field(description="JSON pointer to the field")
+    detail: str
+    position: int | None = Field(None, description="The 0-based code point in the formula as sent")
+
+
+class Problem(BaseModel):
+    title: str
+    status: int
+    detail: str
+    errors: list[Cause]
+
+
+class ProblemError(Exception):
+    def __init__(self, status: int, causes: Sequence[RequestError], headers: Mapping[str, str] | None = None):
+        self.status = status
+        self.causes = causes
+        self.headers = headers
+
+    def document(self) -> bytes:
+        errors: list[dict[str, Any]] = [
+            {"code": cause.code, "pointer": cause.pointer, "detail": cause.detail}
+            | ({} if cause.position is None else {"position": cause.position})
+            for cause in self.causes
+        ]
+        title = HTTPStatus(self.status).phrase
+        return orjson.dumps({"title": title, "status": self.status, "detail": errors[0]["detail"], "errors": errors})
+
+    def response(self) -> Response:
+        return Response(self.document(), self.status, self.headers, MEDIA_TYPE)
+
+
+def refusal(status: int, code: str, detail: str, headers: Mapping[str, str] | None = None) -> ProblemError:
+    """A problem with the request as a whole."""
+    return ProblemError(status, [RequestError(code, detail, "")], headers)
+
+
+def overloaded() -> ProblemError:
+    detail = "The server is busy with other heavy requests. Send this one again shortly."
+    return refusal(503, "overloaded", detail, {"Retry-After": str(RETRY_AFTER_SECONDS)})
+
+
+def invalid(error: ValidationError) -> ProblemError:
+    return ProblemError(422, list(map(_cause, error.errors(include_url=False, include_input=False)[:MOST_ERRORS])))
+
+
+def _cause(error: ErrorDetails) -> RequestError:
+    keys = [key for key in error["loc"] if key not in TAGS]
+    if error["type"] == "unknown_field":
+        keys.append(error["ctx"]["field"])
+    pointer = pointer_to("", *keys)
+    message = _PLAINER.get(error["type"], error["msg"]).removesuffix(".")
+    return RequestError(error["type"], f"{pointer[1:] or 'The body'}: {message}{'.' * (message[-1] != '?')}", pointer)

@@ -1,0 +1,1 @@
+"""Each endpoint as a plain function from its request model to its answer. Knows no HTTP."""

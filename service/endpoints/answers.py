@@ -1,0 +1,105 @@
+"""The shapes of the answers, for the OpenAPI document and the tests.
+
+Endpoints return plain dictionaries that hold NumPy arrays, which serialise several times faster.
+"""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypeAliasType
+
+from service.descent.verdict import Status
+from service.endpoints.requests import Optimizer
+
+Answer = dict[str, Any]
+
+Numbers = TypeAliasType("Numbers", float | list[float | None] | None)
+Matrix = TypeAliasType("Matrix", list[list[float | None]])
+ArrayAnswer = TypeAliasType("ArrayAnswer", float | list[Any] | None)
+PointAnswer = TypeAliasType("PointAnswer", float | list[Any] | dict[str, ArrayAnswer] | None)
+
+
+class Closed(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Note(Closed):
+    code: str = Field(description="A stable word for programs to test")
+    detail: str
+    index: int | None = Field(None, description="Which of many points it concerns")
+
+
+class Tangent(Closed):
+    slope: Numbers
+    intercept: Numbers
+
+
+class DerivativeFormulas(Closed):
+    function: str
+    derivative: str
+
+
+class GradientFormulas(Closed):
+    function: str
+    gradient: str | list[str] | dict[str, str] = Field(description="In the point's form, one text for each variable")
+
+
+class DerivativeAnswer(Closed):
+    value: Numbers
+    derivative: Numbers = Field(description="`null` where there is none; `notes` says why")
+    tangent: Tangent
+    notes: list[Note]
+    formulas: DerivativeFormulas | None = None
+
+
+class GradientAnswer(Closed):
+    value: Numbers
+    gradient: PointAnswer = Field(description="In the point's form; for `points`, a list of those")
+    notes: list[Note]
+    hessian: list[list[Any]] | None = Field(None, description="A matrix; for `points`, a list of them")
+    variables: list[str] | None = Field(None, description="The labels of the Hessian's rows")
+    formulas: GradientFormulas | None = None
+
+
+class History(Closed):
+    step: list[int]
+    x: PointAnswer = Field(description="`x` with a leading step axis; for an object, an object of such lists")
+    value: list[float]
+    gradient_norm: list[float | None]
+
+
+class Fit(Closed):
+    standard_errors: PointAnswer
+    correlations: Matrix
+    variables: list[str] = Field(description="The labels of the rows of `correlations`")
+    degrees_of_freedom: int
+    undetermined: list[str] = Field(description="Labels of what the data cannot pin down")
+
+
+class Minimum(Closed):
+    x: PointAnswer
+    value: float
+    count: int = Field(description="How many starts led here")
+
+
+class RunResult(Closed):
+    status: Status
+    message: str
+    optimizer: Optimizer
+    lr: float | None = Field(None, description="The rate that was used; absent for `auto`")
+    steps: int
+    x: PointAnswer
+    value: float
+    gradient: PointAnswer
+    history: History | None
+    suggested_lr: float | None = Field(None, description="For `gd`, if its rate was too large or far too small")
+
+
+class DescentAnswer(RunResult):
+    notes: list[Note]
+    runs: list[RunResult] | None = None
+    best: int | None = Field(None, description="Which of `runs` the top level repeats")
+    minima: list[Minimum] | None = None
+    fit: Fit | None = None
+    variables: list[str] | None = Field(None, description="The labels of the rows of `fit.correlations`")
+    formulas: GradientFormulas | None = None

@@ -1,0 +1,126 @@
+"""Join a request's formula, data and point into an objective."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from service import budget
+from service.arrays import Array, Shape
+from service.endpoints.fields import Point
+from service.endpoints.requests import FormulaRequest
+from service.errors import RequestError, pointer_to, shorten
+from service.formula import names, structure
+from service.formula.graph import Graph, describe_shape
+from service.formula.layout import Form, Layout
+from service.formula.operations import OPERATIONS
+from service.formula.parser import parse
+from service.formula.printing import to_text
+from service.formula.tidy import tidy
+from service.formula.tokens import Token, plain_name, tokenize
+from service.kernels.central import CentralObjective
+from service.kernels.compiled import Cache, Compiled
+from service.kernels.evaluator import Evaluator
+from service.kernels.objective import Objective
+from service.limits import enforce
+from service.settings import SETTINGS
+
+CACHE = Cache(SETTINGS.cache_bytes)
+
+Shapes = tuple[tuple[str, Shape], ...]
+
+
+def _shapes(values: Mapping[str, Array]) -> Shapes:
+    return tuple([(name, value.shape) for name, value in values.items()])
+
+
+@contextmanager
+def bind(request: FormulaRequest, point: Point, pointer: str, sign: int = 1) -> Iterator[Objective]:
+    """The request's function of points shaped like `point`, which stands at `pointer`. Use it within the block."""
+    if request.time_limit:
+        enforce("max_seconds", request.time_limit, "/time_limit")
+        budget.shorten_to(request.time_limit)
+    data = list(request.data.values())
+    given = [*data, *point.values()] if isinstance(point, dict) else [*data, point]
+    enforce("max_values", sum([array.size for array in given]), "/data" if data else pointer)
+    key = (request.function, _shapes(point) if isinstance(point, dict) else point.shape, _shapes(request.data))
+    with CACHE.borrow(key, lambda: _compile(request, point, pointer)) as compiled:
+        objective = Objective(Evaluator(compiled, data), sign)
+        yield objective if request.method == "exact" else CentralObjective(objective, request.h)
+
+
+def _compile(request: FormulaRequest, point: Point, pointer: str) -> Compiled:
+    # A descent with no time at all still answers, from its start.
+    with budget.overtime():
+        budget.expect(len(request.function) * 2e-6)
+        tokens = tokenize(request.function)
+        data = _by_plain_name(request.data, "/data")
+        layout, readable = _lay_out(tokens, point, data, pointer)
+        variable_names = _by_plain_name(layout.names, pointer)
+        for name in variable_names.keys() & data.keys():
+            detail = f"{shorten(name)} is in both the point and data. Keep it in data only if it is held constant."
+            raise RequestError("duplicate_name", detail, pointer_to("/data", data[name]))
+        graph = Graph(OPERATIONS)
+        variables = [graph.input(name, shape) for name, shape in zip(variable_names, layout.shapes, strict=True)]
+        constants = [graph.input(name, request.data[given].shape) for name, given in data.items()]
+        scope = {node.param: node for node in (variables if readable else []) + constants}
+        root, spans = parse(request.function, tokens, graph, scope)
+    if root.size > 1:
+        detail = f"The formula gives {describe_shape(root.shape)}, not one number. Wrap it in sum(...) or mean(...)."
+        raise RequestError("not_a_number", detail, position=spans.get(root, (0,))[0])
+    return Compiled(request.function, structure.total(root), variables, constants, layout, spans)
+
+
+def _by_plain_name(given: Iterable[str], pointer: str) -> dict[str, str]:
+    plain: dict[str, str] = {}
+    for name in given:
+        spelling = plain_name(name)
+        if not spelling.isidentifier():
+            detail = f"{shorten(name)!r} cannot be a name in a formula. Use letters, digits and _, a letter first."
+            raise RequestError("bad_name", detail, pointer_to(pointer, name))
+        if plain.setdefault(spelling, name) != name:
+            detail = f"{shorten(name)} and {shorten(plain[spelling])} read as one name in a formula. Rename one."
+            raise RequestError("duplicate_name", detail, pointer_to(pointer, name))
+    return plain
+
+
+def _lay_out(tokens: list[Token], point: Point, data: Mapping[str, str], pointer: str) -> tuple[Layout, bool]:
+    """The point's layout, and whether the formula can refer to it."""
+    if isinstance(point, dict):
+        return Layout(list(point), [value.shape for value in point.values()], "object"), True
+    filled = names.short_form_names(names.outline(tokens, data), point.shape, pointer)
+    if not filled:
+        spare = next(name for count in range(len(data) + 1) if (name := "x" + "_" * count) not in data)
+        return Layout([spare], [point.shape], "whole"), False
+    form: Form = "whole" if len(filled) == 1 else "list"
+    return Layout(filled, [point.shape] if form == "whole" else [()] * len(filled), form), True
+
+
+def flatten(layout: Layout, point: Point, pointer: str) -> Array:
+    """A point as one vector. It must have the form of the point that the layout was made from."""
+    if not isinstance(point, dict):
+        if layout.form != "object" and point.shape == (layout.shapes[0] if layout.form == "whole" else (layout.size,)):
+            return point.ravel()
+    elif layout.form == "object" and len(point) == len(layout.names):
+        parts: list[Any] = [point.get(name) for name in layout.names]
+        if [getattr(part, "shape", None) for part in parts] == layout.shapes:
+            return np.concatenate(parts, axis=None)
+    raise RequestError("shape", "Every point of a request must have the same names and lengths as the first.", pointer)
+
+
+def undefined_at(objective: Objective, x: Array, pointer: str) -> RequestError:
+    fault = objective.fault(x)
+    detail = f"At this point, {fault.description}. Choose another in {pointer[1:]}."
+    return RequestError("overflow" if fault.overflow else "undefined", detail, position=fault.position)
+
+
+def gradient_formulas(objective: Objective) -> dict[str, Any]:
+    compiled, layout = objective.compiled, objective.compiled.layout
+    texts, length = [], 0
+    for node in Objective(objective.evaluator).gradient_nodes():
+        texts.append(to_text(tidy(node)))
+        length += len(texts[-1])
+        enforce("max_answer_size", length, "/include", "The formulas are too long; leave them out.")
+    forms = {"whole": texts[0], "list": texts, "object": dict(zip(layout.names, texts, strict=True))}
+    return {"function": to_text(compiled.root), "gradient": forms[layout.form]}

@@ -1,0 +1,108 @@
+"""The kinds of value that requests hold. Each union picks one branch, so a mistake gives one error."""
+
+import difflib
+import struct
+from itertools import chain
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic_core import PydanticCustomError
+from typing_extensions import TypeAliasType
+
+from service.arrays import Array
+from service.errors import shorten
+
+# Pydantic puts a branch's tag into an error's location; these cannot be mistaken for a name there.
+TAGS = NUMBER, VECTOR, MATRIX, OBJECT = "<number>", "<vector>", "<matrix>", "<object>"
+
+
+def _whole(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _kind(value: object) -> str:
+    if isinstance(value, list):
+        return MATRIX if value and isinstance(value[0], list) else VECTOR
+    return NUMBER
+
+
+def _vector(numbers: list[float]) -> Array:
+    # Twice as fast as np.array, which first inspects every item.
+    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))
+
+
+def _matrix(rows: list[list[float]]) -> Array:
+    if len(set(map(len, rows))) > 1:
+        raise PydanticCustomError("ragged_matrix", "The rows of a matrix must have equal lengths")
+    return _vector(list(chain.from_iterable(rows))).reshape(len(rows), -1)
+
+
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+Fraction = Annotated[Number, Field(ge=0, lt=1)]
+Count = Annotated[int, Field(strict=True, ge=0), BeforeValidator(_whole)]
+PositiveCount = Annotated[int, Field(strict=True, ge=1), BeforeValidator(_whole)]
+
+if TYPE_CHECKING:
+    Values = Array
+    Point = Array | dict[str, Array]
+    Side = float | list[Any] | None
+else:
+    _Row = Annotated[list[Number], Field(min_length=1, fail_fast=True)]
+    _VALUES = (
+        Annotated[Number, AfterValidator(np.array), Tag(NUMBER)]
+        | Annotated[_Row, AfterValidator(_vector), Tag(VECTOR)]
+        | Annotated[list[_Row], Field(min_length=1, fail_fast=True), AfterValidator(_matrix), Tag(MATRIX)]
+    )
+    Values = TypeAliasType("Values", Annotated[_VALUES, Discriminator(_kind)])
+    Point = TypeAliasType(
+        "Point",
+        Annotated[
+            _VALUES | Annotated[dict[str, Values], Field(min_length=1, fail_fast=True), Tag(OBJECT)],
+            Discriminator(lambda value: OBJECT if isinstance(value, dict) else _kind(value)),
+        ],
+    )
+    _OpenRow = Annotated[list[Number | None], Field(min_length=1, fail_fast=True)]
+    Side = TypeAliasType(
+        "Side",
+        Annotated[
+            Annotated[Number | None, Tag(NUMBER)]
+            | Annotated[_OpenRow, Tag(VECTOR)]
+            | Annotated[list[_OpenRow], Field(min_length=1, fail_fast=True), Tag(MATRIX)],
+            Discriminator(_kind),
+        ],
+    )
+
+_OTHER_NAMES = {
+    **dict.fromkeys(["learning_rate", "rate", "alpha", "eta", "step_size"], ("lr",)),
+    **dict.fromkeys(["steps", "iterations", "max_iter", "maxiter", "max_steps", "epochs"], ("step_num",)),
+    **dict.fromkeys(["x", "x0", "start", "point", "at", "init_x"], ("init_x", "at")),
+    **dict.fromkeys(["f", "formula", "expression", "expr"], ("function",)),
+    "tol": ("tolerance",),
+}
+
+
+class Strict(BaseModel):
+    """Refuses the first unknown field, and says what may have been meant."""
+
+    model_config = ConfigDict(extra="forbid")
+    _field_names: ClassVar[frozenset[str]]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        cls._field_names = frozenset(cls.model_fields)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown(cls, given: Any) -> Any:
+        if isinstance(given, dict) and not cls._field_names.issuperset(given):
+            known = list(cls.model_fields)
+            field = shorten(next(name for name in given if name not in known))
+            close = [name for name in _OTHER_NAMES.get(field, ()) if name in known]
+            close += difflib.get_close_matches(field.lower(), known, 1)
+            advice = f"Did you mean {close[0]}?" if close else f"The fields are {', '.join(known)}."
+            raise PydanticCustomError(
+                "unknown_field", "{advice}", {"field": field, "advice": f"Unknown field. {advice}"}
+            )
+        return given

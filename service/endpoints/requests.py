@@ -1,0 +1,94 @@
+"""The three requests. Validation and the OpenAPI document both come from these declarations."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, StrictBool
+
+from service.descent import auto, runs
+from service.descent.rules import RULES
+from service.endpoints.fields import Count, Fraction, Point, Positive, PositiveCount, Side, Strict, Values
+
+Optimizer = Literal["gd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "newton", "auto"]
+
+_RATES = ", ".join(f"{name} {rule.lr:g}" for name, rule in RULES.items())
+
+
+def _defaults(option: str) -> str:
+    return "Default: " + ", ".join(f"{name} {r.options[option]:g}" for name, r in RULES.items() if option in r.options)
+
+
+class FormulaRequest(Strict):
+    function: str = Field(description="The formula, such as `x0**2 + x1**2`")
+    data: Annotated[dict[str, Values], Field(fail_fast=True)] = Field(
+        default_factory=dict, description="Named numbers, vectors and matrices that are held constant"
+    )
+    method: Literal["exact", "central"] = Field("exact", description="`central` is (f(x+h) - f(x-h)) / 2h")
+    h: Positive = Field(1e-4, description="The absolute step of `central`")
+    time_limit: Positive | None = Field(None, description="Seconds, up to the server's limit, which is the default")
+
+
+class DerivativeRequest(FormulaRequest):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"function": "x**2", "at": 10}]})
+
+    at: Point = Field(description="A number, a list of numbers (one answer for each), or an object with one name")
+    order: PositiveCount = Field(1, description="The order of the derivative; the tangent is always of order 1")
+    include: Annotated[list[Literal["formulas"]], Field(fail_fast=True)] = Field(
+        default_factory=list, description="Extras"
+    )
+
+
+class GradientRequest(FormulaRequest):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"function": "sum(x**2)", "at": [-3, 4, 1.5]}]})
+
+    at: Point | None = Field(None, description="The point")
+    points: Annotated[list[Point], Field(min_length=1, fail_fast=True)] | None = Field(
+        None, description="In place of `at`: points of one form, answered with lists"
+    )
+    include: Annotated[list[Literal["formulas", "hessian"]], Field(fail_fast=True)] = Field(
+        default_factory=list, description="Extras"
+    )
+
+
+class Options(Strict):
+    """Settings of the update rules, as in `torch.optim`."""
+
+    momentum: Fraction | None = Field(None, description=_defaults("momentum"))
+    decay: Fraction | None = Field(None, description=_defaults("decay"))
+    beta1: Fraction | None = Field(None, description=_defaults("beta1"))
+    beta2: Fraction | None = Field(None, description=_defaults("beta2"))
+    eps: Positive | None = Field(None, description=_defaults("eps"))
+
+
+class RunSettings(Strict):
+    init_x: Point | None = Field(None, description="The starting point")
+    optimizer: Optimizer | None = Field(None, description="Default: `gd` if there is an `lr`, else `auto`")
+    lr: Positive | None = Field(None, description=f"The learning rate. Default: {_RATES}; `auto` takes none")
+    options: Options | None = None
+
+
+class DescentRequest(RunSettings, FormulaRequest):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"function": "x0**2 + x1**2", "init_x": [-3, 4], "lr": 0.1, "step_num": 100}]}
+    )
+
+    step_num: Count | None = Field(
+        None, description=f"Steps to take (default {runs.DEFAULT_STEPS}); for `auto`, a cap ({auto.DEFAULT_STEPS:,})"
+    )
+    tolerance: Annotated[Positive, Field(lt=1)] | None = Field(
+        None, description="Stop when the distance to the minimum is this fraction of the size of x"
+    )
+    maximize: StrictBool = Field(False, description="Climb instead")
+    bounds: Annotated[dict[str, Annotated[list[Side], Field(min_length=2, max_length=2)]], Field(fail_fast=True)] = (
+        Field(default_factory=dict, description="`[low, high]` by name; `null` leaves a side open")
+    )
+    history_every: Count | None = Field(
+        None, description="Keep every k-th step; 0 for no history. Default: every step that fits the answer"
+    )
+    runs: Annotated[list[RunSettings], Field(min_length=1, fail_fast=True)] | None = Field(
+        None, description="Overrides, one for each run, to compare or sweep"
+    )
+    starts: PositiveCount | None = Field(None, description="Search from this many starts within finite `bounds`")
+    seed: Count = Field(0, description="Chooses the starts")
+    include: Annotated[list[Literal["formulas", "fit"]], Field(fail_fast=True)] = Field(
+        default_factory=list, description="Extras"
+    )

@@ -1,0 +1,97 @@
+"""Read the runs and the bounds of a descent request, and refuse what cannot be run."""
+
+import numpy as np
+
+from service.arrays import Array, Shape
+from service.descent.box import Box
+from service.descent.rules import RULES
+from service.descent.runs import Setup
+from service.endpoints.binding import flatten
+from service.endpoints.fields import Point, Side
+from service.endpoints.requests import DescentRequest, Options, RunSettings
+from service.errors import RequestError, pointer_to, shorten
+from service.formula.graph import describe_shape
+from service.formula.layout import Layout
+from service.limits import enforce
+
+
+def first_start(request: DescentRequest) -> tuple[Point, str]:
+    """The point that sets the form of all the others, and its pointer."""
+    if request.init_x is not None:
+        return request.init_x, "/init_x"
+    if request.runs and request.runs[0].init_x is not None:
+        return request.runs[0].init_x, "/runs/0/init_x"
+    raise RequestError("missing", "init_x is required: send the starting point.", "/init_x")
+
+
+def start_pointer(request: DescentRequest, run: int) -> str:
+    return f"/runs/{run}/init_x" if request.runs and request.runs[run].init_x is not None else "/init_x"
+
+
+def _given(options: Options | None) -> dict[str, float]:
+    return options.model_dump(exclude_none=True) if options else {}
+
+
+def read_setups(request: DescentRequest, layout: Layout) -> list[Setup]:
+    """A run inherits the top level's rate and options only as far as its optimizer has them."""
+    start = None if request.init_x is None else flatten(layout, request.init_x, "/init_x")
+    shared = _given(request.options)
+    setups = []
+    for index, run in enumerate(request.runs or [RunSettings()]):
+        optimizer = run.optimizer or request.optimizer or ("gd" if run.lr or request.lr else "auto")
+        rule = RULES.get(optimizer)
+        settings = {"lr": request.lr or rule.lr, **rule.options} if rule else {}
+        if shared:
+            settings |= {name: value for name, value in shared.items() if name in settings}
+        own = _given(run.options) | ({"lr": run.lr} if run.lr else {})
+        if not own.keys() <= settings.keys():
+            raise _not_taken(own.keys() - settings.keys(), optimizer, f"/runs/{index}")
+        x = start if run.init_x is None else flatten(layout, run.init_x, f"/runs/{index}/init_x")
+        if x is None:
+            raise RequestError("missing", "This run has no init_x, and nor has the request.", f"/runs/{index}/init_x")
+        setups.append(Setup(optimizer, x, settings | own))
+    if unused := {*shared, *(["lr"] if request.lr else [])} - {name for setup in setups for name in setup.settings}:
+        raise _not_taken(unused, setups[0].optimizer, "")
+    if any(setup.optimizer == "newton" for setup in setups):
+        remedy = "Newton's method needs the whole Hessian; use optimizer auto."
+        enforce("max_array_size", layout.size**2 * len(setups) * (request.starts or 1), "/optimizer", remedy)
+    return setups
+
+
+def _not_taken(names: set[str], optimizer: str, base: str) -> RequestError:
+    name = min(names)
+    if name == "lr":
+        return RequestError("not_applicable", "auto chooses its own steps. Leave out lr, or use gd.", f"{base}/lr")
+    owners = " and ".join(owner for owner, rule in RULES.items() if name in rule.options)
+    detail = f"{optimizer} has no option {name}, which belongs to {owners}. Leave it out, or change the optimizer."
+    return RequestError("not_applicable", detail, f"{base}/options/{name}")
+
+
+def read_box(request: DescentRequest, layout: Layout) -> Box:
+    low, high = np.full(layout.size, -np.inf), np.full(layout.size, np.inf)
+    places = (
+        dict(zip(layout.names, zip(layout.slices, layout.shapes, strict=True), strict=True)) if request.bounds else {}
+    )
+    for name, (below, above) in request.bounds.items():
+        pointer = pointer_to("/bounds", name)
+        if name not in places:
+            known = ", ".join(shorten(variable, 20) for variable in layout.names[:8])
+            raise RequestError("unknown_name", f"{shorten(name)} is not a variable. The point has {known}.", pointer)
+        part, shape = places[name]
+        low[part], high[part] = _side(below, shape, -np.inf, pointer), _side(above, shape, np.inf, pointer)
+        if (low[part] > high[part]).any():
+            raise RequestError("empty_bounds", "A low bound is above its high bound. Send [low, high].", pointer)
+    if request.starts and not np.isfinite(high - low).all():
+        label = shorten(layout.label(int(np.isfinite(high - low).argmin())))
+        detail = f"starts are spread within bounds, and {label} lacks one. Give every variable a low and a high."
+        raise RequestError("open_bounds", detail, "/bounds")
+    return Box(low, high)
+
+
+def _side(side: Side, shape: Shape, open_side: float, pointer: str) -> Array:
+    try:
+        numbers = np.broadcast_to(np.array(side, float), shape)
+    except ValueError:
+        detail = f"The variable is {describe_shape(shape)}; each bound must be a number, or of that shape."
+        raise RequestError("shape", detail, pointer) from None
+    return np.where(np.isnan(numbers), open_side, numbers).ravel()
