@@ -60,17 +60,16 @@ def exact_derivatives(objective: Objective, at: Array, order: int) -> Derivative
 
 def _from_sides(guarded: Objective, at: Array, orders: Array) -> tuple[Array, Array]:
     order = len(orders) - 1
-    routine = guarded.routine(f"sides {order}", lambda: [*tower(guarded, order), spots.corners_unresolved(guarded)])
-    samples, usable = sides.ladder(routine, at[None], np.ones((1, len(at))), np.where(at == 0, 1, np.abs(at)))
-    below = sides.limit(samples[0], usable)
+    ladder = sides.climb(guarded, f"order {order}", lambda: tower(guarded, order), at[None], np.ones((1, len(at))))
+    below = ladder.limit(0)
     inside = below.defined
     outcomes = np.zeros(orders.shape, int)
     for k in range(1, order + 1):
-        found = sides.limit(samples[k], usable)
+        found = ladder.limit(k)
         value, outcome = sides.join(found, inside, orders[k])
         # A jump in a derivative is a corner of the function.
-        broken = np.where(inside.any(axis=-1), Outcome.JUMP if k == 1 else Outcome.CORNER, Outcome.UNDETERMINED)
-        outcome = np.where(sides.is_continuous(below, inside, orders[k - 1]), outcome, broken)
+        broken = sides.continuity(below, inside, orders[k - 1], Outcome.JUMP if k == 1 else Outcome.CORNER)
+        outcome = np.where(broken, broken, outcome)
         outcomes[k] = np.where(outcomes[k - 1], outcomes[k - 1], outcome)
         orders[k] = np.where(outcomes[k], np.nan, value)
         below = found

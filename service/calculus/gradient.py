@@ -4,15 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from service import budget
 from service.arrays import Array
 from service.calculus import sides, spots
 from service.calculus.sides import Outcome
+from service.formula.graph import Node
 from service.kernels.objective import Objective
 
 # Element-operations to spend on ladders at one point. Past it, all doubtful entries share one ladder.
 LADDER_WORK = 30_000_000
 # Numbers that the samples of one batch of ladders may hold.
-LADDER_SIZE = 6_000_000
+LADDER_SIZE = 3_000_000
 
 
 @dataclass
@@ -76,71 +78,63 @@ def _take_care(
     for column in np.flatnonzero(crowded):
         _settle_together(guarded, x, found, points[column], suspects[:, column])
     axes, columns = np.nonzero(suspects & ~crowded)
-    width = max(1, LADDER_SIZE // (sides.SAMPLES * 4 * n))
-    for start in range(0, len(axes), width):
-        _settle_axes(guarded, x, found, points[columns[start : start + width]], axes[start : start + width])
-    if found.hessians is not None and axes.size:
-        _settle_hessians(guarded, x, found, points[columns], axes, width)
+    width = max(1, LADDER_SIZE // (sides.SAMPLES * 8 * n))
+    # A Hessian's entries are settled after all those of the gradient, whose limits they must match.
+    for settle in (_settle_slopes, _settle_columns)[: 1 if found.hessians is None else 2]:
+        for first in range(0, len(axes), width):
+            budget.check()
+            settle(guarded, x, found, points[columns[first : first + width]], axes[first : first + width])
 
 
-def _samples(guarded: Objective, x: Array, direction: Array, reach: Array, second: bool) -> tuple[Array, Array]:
+def _climb(guarded: Objective, x: Array, direction: Array, second: bool = False) -> sides.Ladder:
     """Beside each point: the value, the gradient, and if `second`, the gradient's slope in this direction."""
-    gradient = guarded.gradient_nodes()
-    routine = guarded.routine(
-        f"sides of the gradient {second}",
-        lambda: [
-            guarded.root,
-            *gradient,
-            *(guarded.along_direction().of(gradient) if second else []),
-            spots.corners_unresolved(guarded),
-        ],
-    )
-    return sides.ladder(routine, x, direction, reach)
+
+    def quantities() -> list[Node]:
+        gradient = guarded.gradient_nodes()
+        return [guarded.root, *gradient, *(guarded.along_direction().of(gradient) if second else [])]
+
+    return sides.climb(guarded, "the Hessian" if second else "the gradient", quantities, x, direction)
 
 
-def _along_axes(guarded: Objective, x: Array, axes: Array, second: bool) -> tuple[Array, Array]:
-    direction = (np.arange(len(x))[:, None] == axes).astype(float)
-    position = x[axes, np.arange(len(axes))]
-    return _samples(guarded, x, direction, np.where(position == 0, 1, np.abs(position)), second)
+def _unit_vectors(n: int, axes: Array) -> Array:
+    return np.equal.outer(np.arange(n), axes).astype(float)
 
 
-def _settle_axes(guarded: Objective, x: Array, found: Gradients, points: Array, axes: Array) -> None:
-    samples, usable = _along_axes(guarded, x[:, points], axes, False)
-    values = sides.limit(samples[0], usable)
-    slopes = sides.limit(samples[1 + axes, np.arange(len(axes))], usable)
-    slope, outcome = sides.join(slopes, values.defined, found.gradients[axes, points])
-    broken = np.where(values.defined.any(axis=-1), Outcome.JUMP, Outcome.UNDETERMINED)
-    outcome = np.where(sides.is_continuous(values, values.defined, found.values[points]), outcome, broken)
-    found.gradients[axes, points] = np.where(outcome, np.nan, slope)
+def _record(found: Gradients, ladder: sides.Ladder, rows: Array, columns: Array, points: Array) -> None:
+    """Settle the gradients' entries at (rows, points), each from its column of the ladder."""
     assert found.outcomes is not None
-    found.outcomes[axes, points] = outcome
+    values = ladder.limit(0)
+    slope, outcome = sides.join(ladder.limit((1 + rows, columns)), values.defined, found.gradients[rows, points])
+    # If many numbers moved at once, a jump cannot be laid to any one of them.
+    jump = Outcome.JUMP if len(values.value) == len(rows) else Outcome.UNDETERMINED
+    broken = sides.continuity(values, values.defined, found.values[points], jump)
+    found.gradients[rows, points] = np.where(broken, np.nan, slope)
+    found.outcomes[rows, points] = np.where(broken, broken, outcome)
 
 
-def _settle_hessians(guarded: Objective, x: Array, found: Gradients, points: Array, axes: Array, width: int) -> None:
+def _settle_slopes(guarded: Objective, x: Array, found: Gradients, points: Array, axes: Array) -> None:
+    _record(found, _climb(guarded, x[:, points], _unit_vectors(len(x), axes)), axes, np.arange(len(axes)), points)
+
+
+def _settle_columns(guarded: Objective, x: Array, found: Gradients, points: Array, axes: Array) -> None:
     assert found.hessians is not None
     n = len(x)
-    for start in range(0, len(axes), width):
-        these, along = points[start : start + width], axes[start : start + width]
-        samples, usable = _along_axes(guarded, x[:, these], along, True)
-        inside = sides.limit(samples[0], usable).defined
-        continuous = sides.is_continuous(sides.limit(samples[1 : n + 1], usable), inside, found.gradients[:, these])
-        column, _ = sides.join(sides.limit(samples[n + 1 :], usable), inside, found.hessians[:, along, these])
-        found.hessians[:, along, these] = np.where(continuous, column, np.nan)
+    ladder = _climb(guarded, x[:, points], _unit_vectors(n, axes), second=True)
+    inside = ladder.limit(0).defined
+    broken = sides.continuity(ladder.limit(slice(1, n + 1)), inside, found.gradients[:, points], Outcome.CORNER)
+    column, _ = sides.join(ladder.limit(slice(n + 1, None)), inside, found.hessians[:, axes, points])
+    found.hessians[:, axes, points] = np.where(broken, np.nan, column)
 
 
 def _settle_together(guarded: Objective, x: Array, found: Gradients, point: int, suspects: Array) -> None:
     """Move every suspect at once, in no special direction. An entry that is continuous that way is kept."""
     assert found.outcomes is not None
-    slope, outcome = np.nan, Outcome.UNDETERMINED
-    if 2 * sides.SAMPLES * len(x) <= 4 * LADDER_SIZE:
-        here = x[:, point]
-        direction = suspects * np.random.default_rng(0).uniform(0.5, 1, len(x)) * np.where(here == 0, 1, np.abs(here))
-        samples, usable = _samples(guarded, here[:, None], direction[:, None], np.ones(1), False)
-        values = sides.limit(samples[0], usable)
-        if sides.is_continuous(values, values.defined, found.values[[point]])[0]:
-            slopes = sides.limit(samples[1:, 0][suspects], usable)
-            slope, outcome = sides.join(slopes, values.defined, found.gradients[suspects, point])  # type: ignore[assignment]
-    found.gradients[suspects, point] = slope
-    found.outcomes[suspects, point] = outcome
+    rows = np.flatnonzero(suspects)
+    if sides.SAMPLES * len(x) <= LADDER_SIZE:
+        direction = suspects * np.random.default_rng(0).uniform(0.5, 1, len(x))
+        ladder = _climb(guarded, x[:, [point]], direction[:, None])
+        _record(found, ladder, rows, np.zeros_like(rows), np.full_like(rows, point))
+    else:
+        found.gradients[rows, point], found.outcomes[rows, point] = np.nan, Outcome.UNDETERMINED
     if found.hessians is not None:
         found.hessians[np.outer(suspects, suspects), point] = np.nan

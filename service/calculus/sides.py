@@ -1,7 +1,7 @@
 """Settle a derivative at a troublesome point by its limits from either side.
 
 A derivative exists if all the lower orders are continuous at the point and its own two limits agree. Limits
-come from a ladder of shrinking distances, followed down for as long as rounding lets it be trusted.
+come from a ladder of shrinking distances, on which each sample carries a bound on its rounding error.
 """
 
 from collections.abc import Callable
@@ -11,15 +11,17 @@ from enum import IntEnum
 import numpy as np
 
 from service.arrays import EPSILON, Array
+from service.calculus import spots
+from service.formula.differentiate import RoundingBound
+from service.formula.graph import Node
+from service.kernels.objective import Objective
 
-RATIO = 16.0
-# The first distance is no round number, so that the ladder itself meets no corner.
-DISTANCES = 0.0718281828 / RATIO ** np.arange(36)
-# Each rung is also sampled just beside itself: a smooth function bends by JITTER**2 there, rounding by more.
-JITTER = 2.0**-16
-OFFSETS = np.array([-1.0, 1.0])[:, None, None] * DISTANCES[:, None] * (1 + JITTER * np.array([-1.0, 0.0, 1.0]))
+# Fractions of the point's size, down to 1e-44. With so few bits, they survive being added to it.
+OFFSETS = np.array([[-1.0], [1.0]]) * 5 / 64 / 4.0 ** np.arange(72)
 SAMPLES = OFFSETS.size
-# A limit that is less sure than this, relative to the values that lead to it, is not reported.
+# A sequence whose steps shrink more slowly than this is not taken to converge.
+SLOWEST_SHRINKAGE = 0.99
+# A limit that is less sure than this, relative to its size, is not reported.
 LEAST_ACCURACY = 1e-6
 
 
@@ -33,96 +35,108 @@ class Outcome(IntEnum):
 
 @dataclass
 class Limit:
+    """The last axis is the side."""
+
     value: Array
     error: Array
-    scale: Array  # of the samples nearest the point
+    scale: Array  # of the samples that led to it
     defined: Array  # whether the function lives on this side
     infinite: Array
 
 
-def ladder(evaluate: Callable[[Array, Array], Array], x: Array, direction: Array, reach: Array) -> tuple[Array, Array]:
-    """Samples beside each point, as (quantity, point, side, rung, jitter), and which rungs are usable.
+@dataclass
+class Ladder:
+    """Samples and their rounding errors, as (quantity, point, side, rung)."""
 
-    The last quantity of `evaluate` counts the corners that rounding has put a sample back on.
-    """
-    moves = (direction * reach)[..., None] * OFFSETS.ravel()
-    points = x[..., None] + moves
-    along = np.broadcast_to(direction[..., None], points.shape)
-    flat = evaluate(points.reshape(len(x), -1), along.reshape(len(x), -1))
-    samples = flat.reshape(len(flat), x.shape[1], *OFFSETS.shape)
-    # A rung must be far enough out for its distance to survive the addition.
-    moved = (np.abs(moves) >= 64 * EPSILON * np.abs(x)[..., None]) | (moves == 0)
-    usable = moved.all(axis=0).reshape(samples.shape[1:]) & (samples[-1] == 0)
-    return samples[:-1], usable.all(axis=-1)
+    samples: Array
+    noise: Array
+    usable: Array  # (point, side, rung)
+
+    def limit(self, which: object) -> Limit:
+        """The limits of the quantities at this index."""
+        return _limit(self.samples[which], self.noise[which], self.usable)  # type: ignore[call-overload]
 
 
-def _pick(rungs: Array, position: Array) -> Array:
-    return np.take_along_axis(rungs, np.maximum(position, 0)[..., None], -1)[..., 0]
+def climb(guarded: Objective, name: str, quantities: Callable[[], list[Node]], x: Array, direction: Array) -> Ladder:
+    """Sample the quantities beside each point, along the numbers for which `direction` is not 0."""
+
+    def outputs() -> list[Node]:
+        nodes = quantities()
+        return [*nodes, *RoundingBound(guarded.compiled.variables).of(nodes), spots.corners_unresolved(guarded)]
+
+    moves = (direction * np.ldexp(1.0, np.frexp(x)[1]))[..., None] * OFFSETS.ravel()
+    along = np.broadcast_to(direction[..., None], moves.shape).reshape(len(x), -1)
+    flat = guarded.routine(f"sides of {name}", outputs)((x[..., None] + moves).reshape(len(x), -1), along)
+    rows = flat.reshape(len(flat), x.shape[1], *OFFSETS.shape)
+    moved = ((np.abs(moves) >= 16 * EPSILON * np.abs(x)[..., None]) | (moves == 0)).all(axis=0)
+    count = len(flat) // 2
+    return Ladder(rows[:count], EPSILON * rows[count:-1], np.reshape(moved, rows.shape[1:]) & (rows[-1] == 0))
 
 
-def _extrapolate(far: Array, middle: Array, near: Array) -> Array:
-    """Aitken's limit, which is exact for a power of the distance."""
-    ratio = (near - middle) / (middle - far)
-    return np.where(np.abs(ratio) < 0.9, near + (near - middle) * ratio / (1 - ratio), near)
+def _from_the_end(ufunc: np.ufunc, rungs: Array) -> Array:
+    """Each rung combined with all the finer ones."""
+    return ufunc.accumulate(rungs[..., ::-1], axis=-1)[..., ::-1]
 
 
-def limit(samples: Array, usable: Array) -> Limit:
-    """The limit along the last two axes, (rung, jitter)."""
-    rungs = samples[..., 1]
-    bend = np.abs(samples[..., 0] - rungs + (samples[..., 2] - rungs))
-    change = np.abs(np.diff(rungs, axis=-1, prepend=np.inf))
-    finite = usable & np.isfinite(samples).all(axis=-1)
-    clean = finite & ~((bend > change / RATIO**2) & (bend > 256 * EPSILON * np.abs(rungs)))
-    # The trusted stretch ends where the first run of three clean rungs does.
-    three = clean[..., 2:] & clean[..., 1:-1] & clean[..., :-2]
-    begun = np.logical_or.accumulate(three, axis=-1)
-    last = 1 + np.logical_and.accumulate(three | ~begun, axis=-1).sum(axis=-1)
-    trusted = begun[..., -1]
-    before, far, middle, near = (_pick(rungs, last - back) for back in (3, 2, 1, 0))
-    value = _extrapolate(far, middle, near)
-    rounding = 4 * _pick(bend, last) + 256 * EPSILON * np.abs(near)
-    step = np.abs(near - middle)
-    shrinking = (step < 0.9 * np.abs(middle - far)) | (step <= rounding)
-    error = np.fmin(step, np.abs(value - _extrapolate(before, far, middle))) + rounding
-    growing = trusted & ~shrinking & (np.abs(near) > np.abs(middle)) & (np.abs(middle) > np.abs(far))
-    overflowing = (usable & np.isinf(rungs)).any(axis=-1) & ~(trusted & shrinking)
+def _limit(samples: Array, noise: Array, usable: Array) -> Limit:
+    """Lepski's rule: of the estimates that agree with every finer one, take the surest."""
+    rungs = np.where(usable, samples, np.nan)
+    near, steps = rungs[..., 2:], np.diff(rungs, axis=-1)
+    step, ratio = steps[..., 1:], steps[..., 1:] / steps[..., :-1]
+    blur = 2 * (noise[..., 2:] + noise[..., 1:-1])
+    settled = np.abs(step) <= blur
+    shrinking = np.abs(ratio) < SLOWEST_SHRINKAGE
+    # Aitken's extrapolation, which is exact for a power of the distance.
+    gain = np.where(shrinking & ~settled, ratio / (1 - ratio), 0.0)
+    estimates = near + gain * step
+    errors = np.abs(np.diff(estimates, axis=-1, prepend=np.inf)) + blur * (1 + np.abs(gain)) ** 2
+    # While the samples still move and do not slow down, no coarser rung has seen the limit.
+    restless = (np.abs(step) > blur) & (np.abs(ratio) >= SLOWEST_SHRINKAGE) | np.isinf(near)
+    agrees = (estimates - errors <= _from_the_end(np.fmin, estimates + 4 * errors)) & (
+        estimates + errors >= _from_the_end(np.fmax, estimates - 4 * errors)
+    )
+    errors = np.where(agrees & ~_from_the_end(np.logical_or, restless) & np.isfinite(errors), errors, np.inf)
+    best = errors.argmin(axis=-1)[..., None]
+    value, error, scale = (np.take_along_axis(a, best, -1)[..., 0] for a in (estimates, errors, np.abs(near)))
+    growing = restless & (ratio > 0) & (step * near > 0)
+    wavering = restless & ~growing & np.isfinite(near)
     return Limit(
-        value=np.where(step <= rounding, near, value),
-        error=np.where(trusted & shrinking, error, np.inf),
-        scale=np.fmax(np.abs(near), np.fmin(np.abs(far), np.abs(before))),
-        defined=np.asarray((usable & ~np.isnan(rungs))[..., 2:].any(axis=-1)),
-        infinite=growing | overflowing,
+        value,
+        error,
+        np.fmax(scale, np.abs(near[..., 0])),
+        defined=np.asarray((~np.isnan(rungs[..., 8:])).any(axis=-1)),
+        infinite=np.isinf(error) & restless.any(axis=-1) & ~wavering[..., 8:].any(axis=-1),
     )
 
 
 def _sides(found: Limit, inside: Array) -> tuple[Array, Array]:
-    """Values and errors with the side last; at the edge of the domain, the inner side stands for both."""
+    """Values and errors; at the edge of the domain, the inner side stands for both."""
     value, error = (np.where(inside, array, array[..., ::-1]) for array in (found.value, found.error))
     return value, np.where(inside.any(axis=-1, keepdims=True), error, np.inf)
 
 
-def is_continuous(found: Limit, inside: Array, at_point: Array) -> Array:
+def continuity(found: Limit, inside: Array, at_point: Array, broken: Outcome) -> Array:
+    """FOUND where both limits are the value at the point, and `broken` where one is seen not to be."""
     value, error = _sides(found, inside)
-    slack = 4 * error + 256 * EPSILON * np.abs(at_point)[..., None]
-    continuous: Array = ((np.abs(value - at_point[..., None]) <= slack) & np.isfinite(error)).all(axis=-1)
-    return continuous
+    apart = np.abs(value - at_point[..., None]) > 4 * error + 16 * EPSILON * np.abs(at_point)[..., None]
+    unsure = ~np.isfinite(error).all(axis=-1) | np.isnan(at_point)
+    return np.select([(apart | found.infinite & inside).any(axis=-1), unsure], [broken, Outcome.UNDETERMINED])
 
 
 def join(found: Limit, inside: Array, at_point: Array) -> tuple[Array, Array]:
     """The two-sided limit or NaN, and its Outcome. `at_point` is preferred if it fits, as it has every digit."""
     value, error = _sides(found, inside)
-    scale = np.where(inside, found.scale, 0).max(axis=-1)
-    slack = 4 * error.sum(axis=-1)
     middle = value.mean(axis=-1)
+    slack = 2 * error.sum(axis=-1) + 16 * EPSILON * np.abs(middle)
     result = np.where(np.abs(middle - at_point) <= slack, at_point, np.where(np.abs(middle) <= slack, 0.0, middle))
+    size = np.where(result == 0, np.where(inside, found.scale, 0).max(axis=-1), np.abs(result))
     outcome = np.select(
         [
             (found.infinite & inside).any(axis=-1),
             ~np.isfinite(slack),
             np.abs(value[..., 0] - value[..., 1]) > slack,
-            (slack > LEAST_ACCURACY * np.abs(result)) & ((result != 0) | (slack > scale)) & (slack > 0),
+            (slack > LEAST_ACCURACY * size) & (size > 0),
         ],
         [Outcome.INFINITE, Outcome.UNDETERMINED, Outcome.CORNER, Outcome.UNDETERMINED],
-        Outcome.FOUND,
     )
     return np.where(outcome == Outcome.FOUND, result, np.nan), outcome

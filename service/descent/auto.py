@@ -84,7 +84,10 @@ class _Search:
         self.local = None
         if not self.dense:
             while not limited_memory.descend(path, self.enough):
-                pass
+                # Conjugate gradients remember more than ten steps, and finish a stiff quadratic.
+                if not path.objective.has_corners:
+                    self.take_newton_step()
+                    self.local = None
             return self.certify() or self.polish()
         squares = 0 < path.objective.residual_count * len(path.x) <= MOST_JACOBIAN_SIZE
         if squares and trust_region.descend(path, True, self.enough) and self.certify():
@@ -133,7 +136,7 @@ class _Search:
         path = self.path
         if not certain:
             self.snap_to_zero()
-        found = probe.survey(path, self.examine().directions[..., 0])
+        found = probe.survey(path, self.examine())
         if found.lower is not None:
             path.move(found.lower)
         if found.endless:
@@ -162,23 +165,23 @@ class _Search:
         path, local = self.path, self.examine()
         if found.at_edge:
             return Ending.AT_EDGE
-        stationary = local.promised[0] <= probe.SIGNIFICANT * found.noise and local.least[0] > -1e-6
+        # On a bound, a direction that curves down may lead only out of the box.
+        curves_up = local.least[0] > -1e-6 or ((path.x == path.box.low) | (path.x == path.box.high)).any()
+        stationary = curves_up and local.promised[0] <= probe.SIGNIFICANT * found.noise
         if not stationary and not (len(path.x) <= corners.MOST_VARIABLES and corners.is_minimum(path, found.noise)):
             return Ending.RAN_OFF if self.ran_off() else Ending.STUCK
         # A piecewise polynomial cannot saturate, so where it is flat, it is truly so.
         if path.objective.is_piecewise_polynomial and (not stationary or not local.promised[0]):
             return Ending.MINIMUM
-        if self.is_on_plateau(found, local):
+        if self.is_on_plateau(found):
             return Ending.FLAT
         return Ending.RAN_OFF if self.ran_off() else Ending.MINIMUM
 
-    def is_on_plateau(self, found: probe.Survey, local: Local) -> bool:
+    def is_on_plateau(self, found: probe.Survey) -> bool:
         """Each line must rise both ways, or lie along a level valley; an axis may be level only if unused."""
         path = self.path
         level_axes = np.zeros(len(path.x), bool)
-        level_axes[: found.axes] = found.rises[: found.axes] == 0
-        if not found.axes:
-            level_axes = local.directions[:, -1, 0] != 0
+        level_axes[found.axes] = found.rises[: len(found.axes)] == 0
         ignored = curvature.unused(path.objective, path.x, level_axes)
         return bool((found.rises == 1).any() or (level_axes & ~ignored).any())
 

@@ -35,7 +35,7 @@ def settle(path: Path, noise: float) -> None:
 
     z = FIRST_NUDGE * np.random.default_rng(0).standard_normal(n)
     slope, space, stride = slope_at(z), np.eye(n), 10 * FIRST_NUDGE
-    for iteration in range(100 * n + 100):
+    for iteration in range(100 * n + 600):
         budget.check()
         direction = space @ _unit(slope @ space)
         if not np.isfinite(direction).all():

@@ -22,6 +22,7 @@ LEAST_MOVE = 1e-11
 STEADINESS = 0.25
 # A dense Hessian is affordable up to this many variables, or the larger number if the formula is quick.
 FEW_VARIABLES, MOST_DENSE_VARIABLES, MOST_DENSE_WORK = 30, 120, 5_000_000
+KRYLOV_WORK, FEWEST_ITERATIONS, MOST_ITERATIONS = 200_000_000, 500, 10_000
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Local:
     promised: Array  # the gain that this step predicts
     least: Array  # eigenvalue, with a unit diagonal
     stiffness: Array  # the root of each variable's curvature
+    flat: Array  # those that have none; their stiffness is given as 1
     frozen: Array  # pressed on a bound, or unused
     directions: Array  # (variable, direction, point): the eigenvectors, or those that were found doubtful
     hessian: Array | None = None
@@ -79,7 +81,7 @@ def examine(objective: Objective, x: Array, box: Box, dense: bool) -> Local:
         sloping = flat & ~frozen & (gradient != 0)
         step[sloping], promised[sloping.any(axis=0)] = np.inf, np.inf
     directions = vectors.transpose(1, 2, 0) / stiffness[:, None]
-    return Local(step, promised, eigenvalues[:, 0], stiffness, frozen, directions, hessian)
+    return Local(step, promised, eigenvalues[:, 0], stiffness, flat, frozen, directions, hessian)
 
 
 def _restricted(hessian: Array, stiffness: Array, frozen: Array) -> Array:
@@ -95,6 +97,7 @@ def _examine_large(objective: Objective, x: Array, box: Box) -> tuple[Array, ...
     frozen = box.blocks(x, -gradient)
     stiffness = krylov.equilibrate(objective, x, frozen)
     flat = ~(stiffness > 0) & ~frozen
+    iterations = int(np.clip(KRYLOV_WORK // objective.work, FEWEST_ITERATIONS, MOST_ITERATIONS))
     frozen = frozen | unused(objective, x, flat & (gradient == 0))
     weights = np.where(flat | frozen, 0.0, 1 / stiffness)
 
@@ -103,15 +106,16 @@ def _examine_large(objective: Objective, x: Array, box: Box) -> tuple[Array, ...
         return result
 
     slope = np.where(frozen, 0.0, gradient)
-    newton = krylov.conjugate_gradients(product, -weights * slope)
+    newton = krylov.conjugate_gradients(product, -weights * slope, iterations)
     # Curvature that the gradient has no part in, as on a saddle's ridge, shows under a random load.
-    hidden = krylov.conjugate_gradients(product, np.random.default_rng(0).standard_normal(len(x)) * (weights > 0))
+    load = np.random.default_rng(0).standard_normal(len(x)) * (weights > 0)
+    hidden = krylov.conjugate_gradients(product, load, iterations)
     least = 0.0 if (flat & ~frozen).any() else min(newton.least, hidden.least)
     solved = newton.solved and not slope[flat].any()
     promised = -slope @ (weights * newton.solution) / 2 if solved else np.inf
     directions = np.stack([weights * newton.softest, weights * hidden.softest, flat & ~frozen], axis=1)
     step = weights * newton.solution if solved else np.full(len(x), np.inf)
-    return (step, np.array(promised), np.array(least), np.where(weights > 0, stiffness, 1.0), frozen, directions)
+    return (step, np.array(promised), np.array(least), np.where(weights > 0, stiffness, 1.0), flat, frozen, directions)
 
 
 def sizes(local: Local, x: Array, extent: Array, tolerance: float) -> Array:

@@ -119,7 +119,7 @@ class Judge:
         except budget.OutOfTimeError:
             pass
         if self.box.bounded:
-            for run in np.flatnonzero(self.box.blocks(trace.x, -trace.gradient).any(axis=0)):
+            for run in np.flatnonzero(self.box.blocks(trace.x, -trace.gradient).any(axis=0)).tolist():
                 endings[run] = Ending.ON_BOUND if endings[run] is Ending.MINIMUM else endings[run]
         return endings
 
@@ -153,7 +153,7 @@ class Judge:
         turning = (move * (tail[-2] - tail[0])).sum(axis=0) < 0
         rising = (np.diff(values[later], axis=0) > 0).sum(axis=0) >= max(2, half // 4)
         gaining = values[later].min(axis=0) < values[earlier].min(axis=0) - 0.1 * np.ptp(values, axis=0)
-        swinging = (turning | rising) & (growth > 0.999) & ~gaining
+        swinging = ((turning & (growth > 0.999)) | (rising & (growth > 0.9))) & ~gaining
         falling = ~convex & ~growing & ~swinging & (last < values[-2]) & (growth >= 1)
         falling[falling] = self._falls_for_ever(x[:, falling], move[:, falling]) if falling.any() else False
         frozen = ~move.any(axis=0) & ~convex

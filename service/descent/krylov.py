@@ -9,13 +9,14 @@ from service import budget
 from service.arrays import Array
 from service.kernels.objective import Objective
 
-MOST_ITERATIONS = 600
 # Well under a random load's share in any one direction, so that none stays unseen.
 RESIDUAL = 1e-6
 USABLE_RESIDUAL = 1e-3
 NO_CURVATURE = 1e-11
 MOST_ROUNDS = 12
-PROBES = 3
+ROUGH_PROBES, FINE_PROBES = 3, 10
+# Within this factor of the typical scale, a difference is more likely the estimate's noise than real.
+SCALE_NOISE = 1.5
 
 
 @dataclass
@@ -26,7 +27,7 @@ class Solution:
     softest: Array  # that direction
 
 
-def conjugate_gradients(product: Callable[[Array], Array], load: Array) -> Solution:
+def conjugate_gradients(product: Callable[[Array], Array], load: Array, iterations: int) -> Solution:
     """Solves with a matrix whose diagonal is about 1. Stops at the first direction that does not curve up."""
     unit = np.abs(load).max()
     solution, least, softest = np.zeros(len(load)), 1.0, load
@@ -34,7 +35,7 @@ def conjugate_gradients(product: Callable[[Array], Array], load: Array) -> Solut
         return Solution(solution, bool(unit == 0), least, solution)
     direction = residual = load / unit
     first = squared = residual @ residual
-    for _ in range(MOST_ITERATIONS):
+    for _ in range(iterations):
         budget.check()
         pushed = product(direction)
         energy = direction @ pushed
@@ -55,20 +56,30 @@ def conjugate_gradients(product: Callable[[Array], Array], load: Array) -> Solut
 def equilibrate(objective: Objective, x: Array, frozen: Array) -> Array:
     """Scales that give each row of the Hessian a length near 1; 0 for a row of zeros.
 
-    Ruiz's iteration, with row lengths estimated from random signs.
+    Ruiz's iteration, with row lengths estimated from random signs: roughly at first, and then well.
     """
     random = np.random.default_rng(0)
-    stiffness = np.ones(len(x))
-    for _ in range(MOST_ROUNDS):
+
+    def row_lengths(stiffness: Array, probes: int) -> Array:
         weights = np.where(frozen | (stiffness == 0), 0.0, 1 / stiffness)
         rows = np.zeros(len(x))
-        for _ in range(PROBES):
+        for _ in range(probes):
             budget.check()
             # Unequal sizes keep the terms of a row from cancelling exactly.
             signs = random.uniform(-0.1, 0.1, len(x))
-            rows += np.abs(objective.hessian_product(x, weights * (signs + np.sign(signs)))) * weights
-        rows = np.where(np.isfinite(rows), rows / PROBES, 0.0)
+            rows += np.abs(objective.hessian_product(x, weights * (signs + np.sign(signs))))
+        return np.where(np.isfinite(rows), rows * weights / probes, 0.0)
+
+    stiffness = np.ones(len(x))
+    for _ in range(MOST_ROUNDS):
+        rows = row_lengths(stiffness, ROUGH_PROBES)
+        rows = np.where((rows > 1 / 100) & (rows < 10), 1.0, rows)
         stiffness = stiffness * np.sqrt(rows)
-        if np.all((rows == 0) | ((rows > 1 / 30) & (rows < 8))):
+        if np.all((rows == 0) | (rows == 1)):
             break
-    return stiffness
+    stiffness = stiffness * np.sqrt(row_lengths(stiffness, FINE_PROBES))
+    if not stiffness.any():
+        return stiffness
+    ratio = stiffness / np.median(stiffness[stiffness > 0])
+    evened: Array = stiffness / np.clip(ratio, 1 / SCALE_NOISE, SCALE_NOISE)
+    return evened

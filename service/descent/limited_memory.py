@@ -15,8 +15,6 @@ STAGE_STEPS = 1000
 MEMORY = 10
 SUFFICIENT_GAIN, SUFFICIENT_FLATTENING = 1e-4, 0.9
 MOST_TRIALS = 60
-# Estimated scales are noisy; within this factor of the typical one, they would do more harm than good.
-SCALE_NOISE = 2.0
 # Newton's step by conjugate gradients supplies the last digits more cheaply.
 FINAL_STEP = 1e-11
 
@@ -29,8 +27,7 @@ def _metric(path: Path) -> Array:
     known = stiffness > 0
     if not known.any():
         return np.square(path.size() / float(path.size().max()))
-    ratio = np.where(known, stiffness / np.median(stiffness[known]), 1.0)
-    metric: Array = (np.clip(ratio, 1 / SCALE_NOISE, SCALE_NOISE) / ratio) ** 2
+    metric: Array = np.where(known, np.median(stiffness[known]) / stiffness, 1.0) ** 2
     return metric
 
 
@@ -61,7 +58,8 @@ def _search(path: Path, direction: Array, slope: Array) -> tuple[Array, float, A
         value, gradient = path.first_order(trial)
         projected = path.box.project(trial, gradient)
         final = projected @ move
-        if value < path.value + SUFFICIENT_GAIN * min(predicted, 0) and math.isfinite(value + final):
+        gains = value < path.value + SUFFICIENT_GAIN * min(predicted, 0) and math.isfinite(value + final)
+        if gains and not path.is_behind_pole(trial):
             best = trial, value, gradient
             if final >= SUFFICIENT_FLATTENING * predicted or high < math.inf:
                 break

@@ -13,6 +13,7 @@ BUFFER_WORK = 1_000_000
 BUFFER_ROWS = 32
 # Past this, the trail holds the largest of x's numbers instead of all of them.
 LONGEST_TRAIL_POINT = 200
+APPROACH = 1 - 16.0 ** -np.arange(1, 9)
 
 
 class OutOfStepsError(Exception):
@@ -58,6 +59,19 @@ class Path:
         self._buffer.append((x, self.value, self.gradient))
         if len(self._buffer) == BUFFER_ROWS or len(self._buffer) * self.objective.work > BUFFER_WORK:
             self._flush()
+
+    def is_behind_pole(self, trial: Array) -> bool:
+        """Whether the way to `trial` climbs a pole. Beyond one lies another branch, not the minimum that is wanted."""
+        objective = self.objective
+        if not objective.may_hide_poles:
+            return False
+        here, there = objective.singular_distances(self.x), objective.singular_distances(trial)
+        crossed = here * there < 0
+        if not crossed.any():
+            return False
+        first = (here / (here - there))[crossed].min()
+        fractions = np.concatenate([first * APPROACH, np.linspace(0.1, 0.9, 9)])
+        return any(objective.value(self.x + part * (trial - self.x)) > self.value for part in fractions)
 
     def size(self) -> Array:
         """A length for each number: its size; at 0, the size it has had; failing that, 1."""

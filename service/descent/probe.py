@@ -6,6 +6,7 @@ import numpy as np
 
 from service import budget
 from service.arrays import EPSILON, Array
+from service.descent.curvature import Local
 from service.descent.path import Path
 
 _NEAR = 4.0 ** np.arange(-24, 0)
@@ -26,11 +27,12 @@ RUNGS_PER_BATCH = 12
 BATCH_SIZE = 2_000_000
 # A rise or fall counts from this many times the noise.
 SIGNIFICANT = 8
-MOST_AXES = 200
+SURVEY_WORK, FEWEST_LINES, MOST_LINES = 1_000_000, 4, 200
 
 
-def noise_at(path: Path, x: Array, value: float) -> float:
+def _noise(path: Path) -> float:
     """How much the value changes by rounding alone."""
+    x, value = path.x, path.value
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(x), 3))
     nudged = path.objective.value(path.box.clip(x[:, None] * (1 + 16 * EPSILON * np.hstack([signs, -signs]))))
     changes = np.abs(nudged - value)
@@ -40,32 +42,34 @@ def noise_at(path: Path, x: Array, value: float) -> float:
 @dataclass
 class Survey:
     noise: float
-    # For each line, the axes first: how many of its two ways rise, or are barred by a bound.
+    # For each line, those along `axes` first: how many of its two ways rise, or are barred by a bound.
     rises: Array
-    axes: int
+    axes: Array
     at_edge: bool
     lower: Array | None = None
     endless: bool = False
 
 
-def survey(path: Path, directions: Array) -> Survey:
-    """Walk both ways along each axis, each given direction and x itself, until the value rises."""
+def survey(path: Path, local: Local) -> Survey:
+    """Walk both ways along the axes, the eigenvectors, x itself and a few more lines, until the value rises."""
     x, size, n = path.x, path.size(), len(path.x)
-    axes = np.eye(n, n if n <= MOST_AXES else 0)
+    # If not all are affordable, take the variables and directions that move the function least.
+    most = int(np.clip(SURVEY_WORK // (path.objective.work + n), FEWEST_LINES, MOST_LINES))
+    influence = np.where(local.frozen & ~local.flat, np.inf, ~local.flat * local.stiffness * size[:, None])[:, 0]
+    axes = np.argsort(influence, kind="stable")[:most]
+    others = [local.directions[:, :most, 0], x, path.box.project(x, path.gradient) * size**2]
     generic = np.random.default_rng(0).standard_normal((n, 2 * (n > 1)))
-    lines = np.column_stack(
-        [axes, np.column_stack([directions, x, path.box.project(x, path.gradient) * size**2]) / size[:, None], generic]
-    )
+    lines = np.column_stack([np.equal.outer(np.arange(n), axes), np.column_stack(others) / size[:, None], generic])
     lines = lines / np.abs(lines).max(axis=0)
     lines = lines[:, np.isfinite(lines).all(axis=0)] * size[:, None]
-    walk = _Walk(path, np.hstack([lines, -lines]), noise_at(path, x, path.value))
+    walk = _Walk(path, np.hstack([lines, -lines]), _noise(path))
     walk.run()
-    result = Survey(walk.noise, rises=walk.risen.reshape(2, -1).sum(axis=0), axes=axes.shape[1], at_edge=walk.at_edge)
+    result = Survey(walk.noise, walk.risen.reshape(2, -1).sum(axis=0), axes, walk.at_edge)
     for way in np.argsort(walk.lowest, kind="stable")[:4]:
         point, gain = path.box.clip(x + walk.best[way] * walk.ways[:, way]), path.value - walk.lowest[way]
         result.endless = bool(walk.endless[way])
         # Far along a flat valley, rounding grows and could pass for a gain.
-        if gain > walk.noise and gain > noise_at(path, point, walk.lowest[way]):
+        if gain > walk.noise and not gain <= path.objective.rounding_error(point):
             result.lower = point
         if result.endless or result.lower is not None:
             break
@@ -98,7 +102,7 @@ class _Walk:
                 (x[:, None, None] + self.ways[:, None, active] * rungs[:, None]).reshape(len(x), -1)
             )
             values = self.path.objective.value(points).reshape(len(rungs), -1)
-            outside: Array = ~np.isfinite(points.reshape(len(x), *values.shape)).all(axis=0)
+            outside = np.reshape(~np.isfinite(points).all(axis=0), values.shape)
             for rung, row, ended in zip(rungs, values, outside, strict=True):
                 going = self.walking[active]
                 self.finish(active[going & ended])

@@ -86,11 +86,14 @@ def _diagonalise(model: Model, scale: Array, free: Array | None) -> tuple[list[f
     return curvatures.tolist(), directions, slopes.tolist()
 
 
-def _within(curvatures: list[float], slopes: list[float], radius: float) -> tuple[list[float], bool]:
+def _within(curvatures: list[float], slopes: list[float], radius: float, value: float) -> tuple[list[float], bool]:
     """The best step of about this radius at most, by Moré and Sorensen's iteration; and whether it is Newton's."""
-    largest = max(-curvatures[0], curvatures[-1])
-    # Negative curvature that is only rounding would send the step along a flat valley.
-    negative = curvatures[0] < -8 * EPSILON * len(slopes) * largest
+    # Curvature or slope that is only rounding would send the step far along a level valley.
+    blur = 8 * EPSILON * len(slopes) * max(-curvatures[0], curvatures[-1])
+    negative = curvatures[0] < -blur
+    if curvatures[0] < blur:
+        level = 16 * EPSILON * abs(value)
+        slopes = [0.0 if abs(c) < blur and abs(s) < level else s for c, s in zip(curvatures, slopes, strict=True)]
     lifted = [c - curvatures[0] for c in curvatures] if negative else [abs(c) for c in curvatures]
     shift = max(0.0, *[abs(slope) / radius - c for c, slope in zip(lifted, slopes, strict=True)])
     for _ in range(30):
@@ -139,7 +142,7 @@ def _step(path: Path, model: Model, scale: Array, radius: float, previous: float
         return None
     curvatures, directions, slopes = _diagonalise(model, scale, free)
     while True:
-        step, newton = _within(curvatures, slopes, radius)
+        step, newton = _within(curvatures, slopes, radius, value)
         move = directions @ step
         trial = x + move
         length = math.hypot(*step)
@@ -162,7 +165,7 @@ def _step(path: Path, model: Model, scale: Array, radius: float, previous: float
         least_squares = model.jacobian is not None
         eager = least_squares or len(x) <= 3
         promising = gain > 0 and (eager or value - path.objective.value(trial) > ACCEPTABLE * gain)
-        new = _evaluate(path, trial, least_squares) if promising else None
+        new = _evaluate(path, trial, least_squares) if promising and not path.is_behind_pole(trial) else None
         ratio = (value - new.value) / gain if new else -1.0
         if ratio < POOR:
             radius = length / 4

@@ -15,8 +15,9 @@ from service.formula.structure import STRUCTURES, broadcast, spread
 def _chain(partial: Node | float, incoming: Node, guarded: bool) -> Node:
     if not guarded or not isinstance(partial, Node) or partial.op == "constant":
         return incoming * partial
-    if partial.op == "mul":
-        partial = partial.args[0].call("chain", partial.args[1])
+    if partial.op in ("mul", "div") and partial.args[0].op != "constant":
+        first, second = partial.args
+        partial = first.call("chain", second if partial.op == "mul" else 1 / second)
     return incoming * partial if incoming.op == "constant" else incoming.call("chain", partial)
 
 
@@ -63,6 +64,23 @@ class Forward:
             return None
         args = (*node.args[:position], broadcast(incoming, arg.shape), *node.args[position + 1 :])
         return node.graph.node(node.op, args, node.shape, node.param)
+
+
+class RoundingBound(Forward):
+    """A first-order bound on each node's rounding error, in units of epsilon. Inputs and constants are exact."""
+
+    def __init__(self, variables: Sequence[Node]):
+        super().__init__({variable: variable.graph.constant(0) for variable in variables}, guarded=True)
+
+    def _tangent(self, node: Node) -> Node | None:
+        if all(self.tangents[arg] is None for arg in node.args):
+            return None
+        carried = super()._tangent(node)
+        return carried + node.call("abs") if carried else node.call("abs")
+
+    def _term(self, node: Node, position: int, incoming: Node) -> Node | None:
+        term = super()._term(node, position, incoming)
+        return term and term.call("abs")
 
 
 def pull_back(seeds: Mapping[Node, Node], variables: Sequence[Node], guarded: bool = False) -> list[Node]:

@@ -133,7 +133,7 @@ OPERATIONS: dict[str, Operation] = {
     "ne": _comparison("!=", "ne"),
     "sin": _function("sin", lambda _, a: a.call("cos")),
     "cos": _function("cos", lambda _, a: -a.call("sin")),
-    "tan": _function("tan", lambda out, a: 1 + out**2, fast=True),
+    "tan": _function("tan", lambda out, a: 1 + out**2, singular=lambda _, a: a.call("cos"), fast=True),
     "asin": _function("asin arcsin", lambda _, a: _inverse_root(a), singular=_from_one, fast=True),
     "acos": _function("acos arccos", lambda _, a: -_inverse_root(a), singular=_from_one, fast=True),
     "atan": _function("atan arctan", lambda _, a: 1 / (1 + a**2), fast=True),

@@ -11,6 +11,12 @@ from service.formula.structure import Key
 
 COMPARISON, SUM, PRODUCT, SIGN, POWER, ATOM = range(6)
 _PRECEDENCE = {"add": SUM, "sub": SUM, "mul": PRODUCT, "div": PRODUCT, "pow": POWER}
+_NAMED_NUMBERS = {
+    **{factor * math.pi: f"{factor}*pi" for factor in range(2, 13)},
+    **{math.log(number): f"log({number})" for number in range(2, 11)},
+    math.pi: "pi",
+    math.e: "e",
+}
 
 # Past these, a part gets a name: the text then grows with the graph, and nests no deeper than the parser reads.
 LONGEST_REPEAT = 40
@@ -59,9 +65,9 @@ def _within(text: Text, precedence: int) -> str:
 
 
 def _number(value: float, taken: set[str]) -> Text:
-    for name, constant in (("pi", math.pi), ("e", math.e)):
-        if value == constant:
-            return (f"np.{name}" if name in taken else name), ATOM
+    if name := _NAMED_NUMBERS.get(value):
+        word = name.rpartition("*")[2].partition("(")[0]
+        return name.replace(word, f"np.{word}") if word in taken else name, PRODUCT if "*" in name else ATOM
     text = repr(value).removesuffix(".0").replace("e+", "e")
     return text, SIGN if text.startswith("-") else ATOM
 

@@ -48,6 +48,8 @@ def _collect(node: Node, args: list[Terms], forms: dict[Node, Terms]) -> Terms:
         return _multiply(graph, args[0], args[1], 1)
     if node.op == "div" and args[1]:
         return _multiply(graph, args[0], args[1], -1)
+    if node.op == "sech2":
+        return _multiply(graph, {(): 1.0}, _atom(_sum(graph, args[0]).call("cosh")), -2)
     exponent = node.args[-1]
     if node.op == "pow" and args[0] and exponent.op == "constant" and exponent.param in range(-16, 17):
         return _multiply(graph, {(): 1.0}, args[0], exponent.param)
@@ -57,8 +59,6 @@ def _collect(node: Node, args: list[Terms], forms: dict[Node, Terms]) -> Terms:
 def _rebuild(node: Node, forms: dict[Node, Terms]) -> Node:
     graph = node.graph
     args = tuple(_sum(graph, forms[arg]) for arg in node.args)
-    if node.op == "sech2":
-        return 1 / args[0].call("cosh") ** 2
     if node.op in OPERATIONS:
         return graph.apply(node.op, *args)
     whole = tuple(broadcast(new, old.shape) for new, old in zip(args, node.args, strict=True))

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from service.arrays import Array
+from service.arrays import EPSILON, Array
 from service.formula import differentiate, squares
-from service.formula.differentiate import Forward
+from service.formula.differentiate import Forward, RoundingBound
 from service.formula.graph import Node, walk
 from service.formula.layout import Layout
 from service.formula.scalarise import element_count, scalarise
@@ -105,6 +105,20 @@ class Objective:
         flat = self.routine("residuals", lambda: [self.root, *residuals()])(x)
         products = self.routine("jacobian product", lambda: self.along_direction().of(residuals()))
         return flat[0], flat[1:], products(x, np.eye(self.size)).T
+
+    @functools.cached_property
+    def may_hide_poles(self) -> bool:
+        """Whether a step could land beyond a pole, where the function falls without limit. Squares cannot fall so."""
+        return bool(self.trouble_spots("singular")) and not self.residual_count
+
+    def singular_distances(self, x: Array) -> Array:
+        """Numbers, such as denominators, that change sign where a step crosses a singular point."""
+        return self.evaluator.routine("singular distances", lambda: self.trouble_spots("singular"))(x)
+
+    def rounding_error(self, x: Array) -> float:
+        """A first-order bound on the rounding error of the value."""
+        bound = self.routine("rounding", lambda: RoundingBound(self.compiled.variables).of([self.root]))
+        return EPSILON * float(bound(x)[0])
 
     def fault(self, x: Array) -> Fault:
         return find_fault(self.evaluator, x)
