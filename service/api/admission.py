@@ -4,7 +4,10 @@ import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from time import monotonic
 
+from service.api import metrics
 from service.api.problems import overloaded
 from service.budget import Budget
 from service.limits import LIMITS
@@ -29,11 +32,12 @@ class Admission:
         """The job's result, from a slot. Its slot stays taken until its thread is done, whatever the caller does."""
         await self._take_slot()
         future = asyncio.get_running_loop().run_in_executor(self._threads, budget.run, job)
-        future.add_done_callback(self._free_slot)
+        future.add_done_callback(partial(self._free_slot, monotonic()))
         return await asyncio.shield(future)
 
-    def _free_slot(self, future: "asyncio.Future[bytes]") -> None:
+    def _free_slot(self, taken: float, future: "asyncio.Future[bytes]") -> None:
         self._slots.release()
+        metrics.SLOT_SECONDS.inc(monotonic() - taken)
         # If the client left, nobody else reads the outcome, and asyncio would log it.
         future.exception()
 

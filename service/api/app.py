@@ -1,55 +1,43 @@
-"""The application: its routes, and the OpenAPI document that describes them."""
-
-from typing import Any
+"""The application: the gateway, and behind it FastAPI with the routes that take no formula."""
 
 from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
-from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp
 
-from service import __version__
-from service.api import forms, problems
-from service.api.admission import Admission
-from service.api.exchange import Endpoint, Exchange
-from service.endpoints.derivative import derivative
-from service.endpoints.descent import descent
-from service.endpoints.gradient import gradient
-from service.endpoints.requests import DerivativeRequest, DescentRequest, GradientRequest
+from service.api import metrics, openapi, page, problems
+from service.api.endpoint import ENDPOINTS
+from service.api.gateway import Gateway
 from service.limits import LIMITS, Limits
 from service.settings import SETTINGS, Settings
 
-ENDPOINTS = {
-    "/derivative": Endpoint(derivative, DerivativeRequest, forms.COMMON_FORMS),
-    "/gradient": Endpoint(gradient, GradientRequest, forms.COMMON_FORMS),
-    "/descent": Endpoint(descent, DescentRequest, forms.DESCENT_FORMS),
-}
 
-
-class _Route:
-    def __init__(self, endpoint: Endpoint, admission: Admission):
-        self.endpoint, self.admission = endpoint, admission
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await Exchange(self.endpoint, self.admission, scope, receive, send).serve()
-
-
-def create_app(settings: Settings = SETTINGS) -> Any:
-    app = FastAPI(title="descent-service", version=__version__)
-    admission = Admission(settings)
-    for path, endpoint in ENDPOINTS.items():
-        app.router.routes.append(Route(path, _Route(endpoint, admission), methods=["POST"]))
+def create_app(settings: Settings = SETTINGS) -> ASGIApp:
+    app = FastAPI(docs_url=None, redoc_url=None, redirect_slashes=False)
+    app.openapi = openapi.document  # type: ignore[method-assign]
+    page.mount(app)
 
     @app.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
+    async def health() -> openapi.Health:
+        return openapi.Health(status="ok")
 
     @app.get("/limits")
     async def limits() -> Limits:
         return LIMITS
 
+    @app.get("/metrics")
+    async def read_metrics() -> Response:
+        return Response(metrics.exposition(), media_type=metrics.MEDIA_TYPE)
+
     @app.exception_handler(HTTPException)
     async def refuse(_: Request, error: HTTPException) -> Response:
-        return problems.refusal(error.status_code, "no_such_route", error.detail, error.headers).response()
+        if error.status_code == 405:
+            return problems.wrong_method((error.headers or {}).get("Allow", "GET")).response()
+        detail = f"There is nothing at this path. POST to {', '.join(ENDPOINTS)}; /docs describes them."
+        return problems.refusal(404, "no_such_route", detail).response()
 
-    return app
+    @app.exception_handler(Exception)
+    async def fail(_: Request, error: Exception) -> Response:
+        return problems.internal().response()
+
+    return Gateway(app, settings)

@@ -34,6 +34,8 @@ class Cause(BaseModel):
 
 
 class Problem(BaseModel):
+    """An error, as in RFC 9457."""
+
     title: str
     status: int
     detail: str
@@ -44,7 +46,7 @@ class ProblemError(Exception):
     def __init__(self, status: int, causes: Sequence[RequestError], headers: Mapping[str, str] | None = None):
         self.status = status
         self.causes = causes
-        self.headers = headers
+        self.headers = headers or {}
 
     def document(self) -> bytes:
         errors: list[dict[str, Any]] = [
@@ -53,7 +55,8 @@ class ProblemError(Exception):
             for cause in self.causes
         ]
         title = HTTPStatus(self.status).phrase
-        return orjson.dumps({"title": title, "status": self.status, "detail": errors[0]["detail"], "errors": errors})
+        problem = {"title": title, "status": self.status, "detail": errors[0]["detail"], "errors": errors}
+        return orjson.dumps(problem, option=orjson.OPT_APPEND_NEWLINE)
 
     def response(self) -> Response:
         return Response(self.document(), self.status, self.headers, MEDIA_TYPE)
@@ -67,6 +70,16 @@ def refusal(status: int, code: str, detail: str, headers: Mapping[str, str] | No
 def overloaded() -> ProblemError:
     detail = "The server is busy with other heavy requests. Send this one again shortly."
     return refusal(503, "overloaded", detail, {"Retry-After": str(RETRY_AFTER_SECONDS)})
+
+
+def internal() -> ProblemError:
+    detail = "The service failed, through a fault of its own. Please report it, with this reply's X-Request-ID header."
+    return refusal(500, "internal_error", detail)
+
+
+def wrong_method(allowed: str) -> ProblemError:
+    detail = f"This path takes {allowed}. /docs describes each endpoint."
+    return refusal(405, "wrong_method", detail, {"Allow": allowed})
 
 
 def invalid(error: ValidationError) -> ProblemError:
