@@ -1,0 +1,57 @@
+"""Send each hostile request to a fresh worker whose address space is capped, and then a small request."""
+
+import resource
+import select
+import socket
+import time
+from http.client import HTTPException, HTTPResponse
+
+import orjson
+
+from benchmarks.safety.load import SMALL, is_right_for_small
+from benchmarks.safety.requests import HOSTILE
+from benchmarks.server import HOST, PATIENCE_SECONDS, Reply, Server, encode, serve
+from benchmarks.table import print_header, print_row
+
+MEMORY_CAP = 2 * 10**9
+CHUNK = b"10000\r\n" + b" " * 0x10000 + b"\r\n"
+
+
+def post_endless_body(port: int) -> Reply:
+    """Sends chunks until there is a reply to read."""
+    with socket.create_connection((HOST, port), PATIENCE_SECONDS) as connection:
+        started = time.perf_counter()
+        connection.sendall(b"POST /descent HTTP/1.1\r\nHost: test\r\nTransfer-Encoding: chunked\r\n\r\n")
+        while not select.select([connection], [], [], 0)[0] and time.perf_counter() - started < PATIENCE_SECONDS:
+            connection.sendall(CHUNK)
+        with HTTPResponse(connection) as response:
+            response.begin()
+            return Reply(time.perf_counter() - started, response.status, response.read())
+
+
+def _outcome(reply: Reply) -> str:
+    answer = orjson.loads(reply.body)
+    if reply.code == 200:
+        return f"200 {answer.get('status', '')}".strip()
+    return f"{reply.code} {answer['errors'][0]['code']}"
+
+
+def _send(server: Server, path: str, request: object) -> Reply:
+    if request is None:
+        return post_endless_body(server.connection.port)
+    return server.post(path, request if isinstance(request, bytes) else encode(request))
+
+
+def main(*words: str) -> None:
+    print_header("Request", "Reply", "Bytes", "Seconds", "Peak MB", "Next request")
+    for name, (path, make) in (HOSTILE | {"an endless chunked body": ("/descent", lambda: None)}).items():
+        if words and not any(word in name for word in words):
+            continue
+        with serve() as server:
+            resource.prlimit(server.process.pid, resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+            try:
+                reply = _send(server, path, make())
+                after = "works" if is_right_for_small(server.post("/derivative", SMALL)) else "FAILS"
+                print_row(name, _outcome(reply), len(reply.body), reply.seconds, server.peak_megabytes(), after)
+            except (OSError, HTTPException) as error:
+                print_row(name, f"NO REPLY: {type(error).__name__}", "", "", "", "")

@@ -1,0 +1,106 @@
+"""Requests that try to use up a worker's time or memory. Each is made on demand, since many are large."""
+
+from collections.abc import Callable
+from typing import Any
+
+Case = tuple[str, Callable[[], dict[str, Any] | bytes]]
+
+ROSENBROCK = "sum(100*(x[1:] - x[:-1]**2)**2 + (1 - x[:-1])**2)"
+NESTED = "sin(x*" * 190 + "x" + ")" * 190
+LONG = "+".join(f"sin({k}*x)^2" for k in range(1, 13_000))
+SLOW_GD = {"lr": 1e-9, "step_num": 10**7}
+BOX = {"x": [-2, 2]}
+CENTRAL = {"method": "central"}
+HESSIAN = {"include": ["hessian"]}
+
+
+def ramp(count: int) -> list[float]:
+    return [(k % 97 + 1) / 100 for k in range(count)]
+
+
+def named(count: int, value: object = 1) -> dict[str, object]:
+    return {f"v{k}": value for k in range(count)}
+
+
+def chain(count: int) -> str:
+    return "+".join(f"v{k}*v{k + 1}" for k in range(count - 1))
+
+
+def doubling(count: int) -> str:
+    """Its graph is a line, and its text written out has 2**count terms."""
+    return "u0=x;" + "".join(f"u{k + 1}=sin(u{k})*cos(u{k});" for k in range(count)) + f"u{count}"
+
+
+def case(path: str, function: str, fields: Callable[[], dict[str, Any]]) -> Case:
+    return path, lambda: {"function": function, **fields()}
+
+
+def filled(start: bytes, item: bytes, count: int, end: bytes) -> Callable[[], bytes]:
+    return lambda: b'{"function":"sum(x)",' + start + b",".join([item] * count) + end + b"}"
+
+
+HOSTILE: dict[str, Case] = {
+    "`9**9**9**9`": case("/derivative", "9**9**9**9", lambda: {"at": 1}),
+    "100,000 open brackets": case("/derivative", "(" * 100_000, lambda: {"at": 1}),
+    "JSON nested 100,000 deep": ("/gradient", lambda: b"[" * 100_000 + b"]" * 100_000),
+    "200,000 bad list items": case("/gradient", "sum(x)", lambda: {"at": ["a"] * 200_000}),
+    "order 6 of 190 nested calls": case("/derivative", NESTED, lambda: {"at": 0.9, "order": 6}),
+    "the Hessian of 100,000 variables": case("/gradient", ROSENBROCK, lambda: {"at": ramp(100_000), **HESSIAN}),
+    "a broadcast to 10^10 elements": case(
+        "/gradient", "sum(x*a*b)", lambda: {"at": 1, "data": {"a": [[1]] * 100_000, "b": [[1] * 100_000]}}
+    ),
+    "10^12 steps": case("/descent", "x**2", lambda: {"init_x": 1, "lr": 0.1, "step_num": 10**12}),
+    "200,000 minus signs": case("/derivative", "-" * 199_999 + "x", lambda: {"at": 1}),
+    "a tower of 100,000 powers": case("/derivative", "x^" * 99_999 + "x", lambda: {"at": 1}),
+    "order 10 of 13,000 terms": case("/derivative", LONG, lambda: {"at": 1, "order": 10}),
+    "13,000 terms at a million points": case("/derivative", LONG, lambda: {"at": ramp(10**6)}),
+    "order 10 at 2 million points": case("/derivative", "tan(exp(x))", lambda: {"at": ramp(2 * 10**6), "order": 10}),
+    "a corner at 2 million points": case("/derivative", "abs(x)", lambda: {"at": [0] * 2 * 10**6}),
+    "a printed formula of 2^200 terms": case("/derivative", doubling(200), lambda: {"at": 1, "include": ["formulas"]}),
+    "a million named variables": case("/gradient", "v0", lambda: {"at": named(10**6)}),
+    "100,000 named variables": case("/descent", "v0**2", lambda: {"init_x": named(100_000)}),
+    "2 million names in `data`": case("/derivative", "x", lambda: {"at": 1, "data": named(2 * 10**6)}),
+    "a million names in `bounds`": case("/descent", "x", lambda: {"init_x": 1, "bounds": named(10**6, [0, 1])}),
+    "the Hessian of 1,400 named variables": case("/gradient", chain(1400), lambda: {"at": named(1400), **HESSIAN}),
+    "`auto` on 14,000 named variables": case("/descent", chain(14_000), lambda: {"init_x": named(14_000)}),
+    "2 million `points`": case("/gradient", "x**2", lambda: {"points": ramp(2 * 10**6)}),
+    "a million named `points`": case("/gradient", "x*y", lambda: {"points": [{"x": 1, "y": 2}] * 10**6}),
+    "a million undefined `points`": case("/gradient", "log(x*y)", lambda: {"points": [[-1, 2]] * 10**6}),
+    "corners in a million variables": case("/gradient", "sum(abs(x))", lambda: {"at": [0] * 10**6}),
+    "`central` on a million variables": case("/gradient", ROSENBROCK, lambda: {"at": ramp(10**6), **CENTRAL}),
+    "a `central` Hessian of 1,400": case("/gradient", ROSENBROCK, lambda: {"at": ramp(1400), **CENTRAL, **HESSIAN}),
+    "a `central` descent of 100,000": case("/descent", ROSENBROCK, lambda: {"init_x": ramp(100_000), **CENTRAL}),
+    "`auto` on 2 million variables": case("/descent", ROSENBROCK, lambda: {"init_x": ramp(2 * 10**6)}),
+    "`adam` on 2 million variables": case(
+        "/descent", ROSENBROCK, lambda: {"init_x": ramp(2 * 10**6), "optimizer": "adam", **SLOW_GD}
+    ),
+    "`newton` on 3,000 variables": case(
+        "/descent", ROSENBROCK, lambda: {"init_x": ramp(3000), "optimizer": "newton", "step_num": 1000}
+    ),
+    "10 million steps of 13,000 terms": case("/descent", LONG, lambda: {"init_x": 1, **SLOW_GD}),
+    "2 million `runs`": case("/descent", "x**2", lambda: {"init_x": 1, "runs": [{}] * 2 * 10**6}),
+    "10,000 `runs` of 10 million steps": case(
+        "/descent", ROSENBROCK, lambda: {"init_x": ramp(20), "runs": [{}] * 10_000, **SLOW_GD}
+    ),
+    "10,000 `runs` of `auto`": case("/descent", ROSENBROCK, lambda: {"init_x": ramp(50), "runs": [{}] * 10_000}),
+    "10,000 `starts` in 200 variables": case(
+        "/descent", "sum(x**2 - cos(9*x))", lambda: {"init_x": ramp(200), "starts": 10_000, "bounds": BOX}
+    ),
+    "300 products of 1,400 x 1,400": case(
+        "/gradient", "sum(" + "@".join(["W"] * 300) + ")", lambda: {"at": [[1 / 1400] * 1400] * 1400}
+    ),
+    "500 arrays of 9 million": case(
+        "/gradient",
+        "+".join(f"norm(sin(x*a*b+{k}))" for k in range(500)),
+        lambda: {"at": 1, "data": {"a": [[1]] * 3000, "b": [ramp(3000)]}},
+    ),
+    "32 MB of tiny lists": ("/gradient", filled(b'"at":[', b"[1]", 8 * 10**6, b"]")),
+    "32 MB of tiny objects": ("/gradient", filled(b'"points":[', b"{}", 11 * 10**6, b"]")),
+    "2 million one-number matrices": ("/gradient", filled(b'"points":[', b"[[1]]", 2 * 10**6, b"]")),
+    "2 million rows of one number": ("/gradient", filled(b'"at":[', b"[1.234567890]", 2 * 10**6, b"]")),
+    "a 32 MB name": ("/gradient", lambda: {"function": "x", "at": {"é" * 16 * 10**6: 1}}),
+    "a 32 MB name in each of 10,000 `runs`": case(
+        "/descent", "1", lambda: {"init_x": {"a" * 32 * 10**6: 1}, "runs": [{}] * 10_000, "lr": 1}
+    ),
+    "a 1 MB name on 1,400 Hessian rows": case("/gradient", "1", lambda: {"at": {"a" * 10**6: ramp(1400)}, **HESSIAN}),
+}
