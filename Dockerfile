@@ -1,0 +1,17 @@
+FROM python:3.13-slim AS build
+WORKDIR /source
+COPY requirements.lock ./
+RUN python -m venv /opt/descent && /opt/descent/bin/pip install --no-cache-dir --requirement requirements.lock
+COPY pyproject.toml LICENSE README.md ./
+COPY service service
+RUN /opt/descent/bin/pip install --no-cache-dir --no-deps .
+
+FROM python:3.13-slim
+COPY --from=build /opt/descent /opt/descent
+# Matplotlib keeps a font cache, and /tmp is the only place that may be writable.
+ENV PATH=/opt/descent/bin:$PATH MPLCONFIGDIR=/tmp/matplotlib
+USER 10001:10001
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=10s \
+    CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/health', timeout=4)"]
+ENTRYPOINT ["descent-service", "--host", "0.0.0.0"]
