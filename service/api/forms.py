@@ -7,7 +7,9 @@ from typing import Any
 import orjson
 
 from service.api.problems import refusal
+from service.api.spreadsheet import as_csv
 from service.endpoints.answers import Answer
+from service.figures.render import render
 
 JSON = "application/json"
 NDJSON = "application/x-ndjson"
@@ -20,8 +22,12 @@ def as_json(endpoint: Callable[[Any], Answer], request: Any) -> bytes:
     return orjson.dumps(endpoint(request), option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
 
 
-COMMON_FORMS: dict[str, Renderer] = {JSON: as_json}
-DESCENT_FORMS: dict[str, Renderer] = {**COMMON_FORMS, NDJSON: as_json}
+COMMON_FORMS: dict[str, Renderer] = {
+    JSON: as_json,
+    "image/svg+xml": functools.partial(render, "svg"),
+    "image/png": functools.partial(render, "png"),
+}
+DESCENT_FORMS: dict[str, Renderer] = {**COMMON_FORMS, NDJSON: as_json, "text/csv": as_csv}
 
 
 @functools.lru_cache(maxsize=64)

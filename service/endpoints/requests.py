@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, StrictBool
 from service.descent import auto, runs
 from service.descent.rules import RULES
 from service.endpoints.fields import Count, Fraction, Point, Positive, PositiveCount, Side, Strict, Values
+from service.endpoints.view import View
 
 Optimizer = Literal["gd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "newton", "auto"]
 
@@ -25,6 +26,7 @@ class FormulaRequest(Strict):
     method: Literal["exact", "central"] = Field("exact", description="`central` is (f(x+h) - f(x-h)) / 2h")
     h: Positive = Field(1e-4, description="The absolute step of `central`")
     time_limit: Positive | None = Field(None, description="Seconds, up to the server's limit, which is the default")
+    view: View | None = Field(None, description="How to frame the figure; other forms of an answer ignore it")
 
 
 class DerivativeRequest(FormulaRequest):

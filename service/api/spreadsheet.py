@@ -1,0 +1,49 @@
+"""The history of a descent as CSV (RFC 4180), in which no cell can be taken for a spreadsheet formula."""
+
+import csv
+import io
+from collections.abc import Callable
+
+import numpy as np
+import orjson
+
+from service.arrays import Array
+from service.endpoints.answers import Answer
+from service.endpoints.requests import DescentRequest
+from service.endpoints.setups import first_start
+from service.figures.sampler import flat_rows, layout_of
+from service.figures.trails import with_history
+
+_OWN_COLUMNS = frozenset(["run", "step", "value", "gradient_norm"])
+
+
+def as_csv(endpoint: Callable[[DescentRequest], Answer], request: DescentRequest) -> bytes:
+    labels = layout_of(request, *first_start(request)).labels()
+    answer = endpoint(with_history(request))
+    tables = []
+    for index, run in enumerate(answer.get("runs", [answer])):
+        history = run["history"]
+        rows = len(history["step"])
+        columns = [history["step"], flat_rows(history["x"], rows), history["value"], history["gradient_norm"]]
+        tables.append(np.column_stack([np.full(rows, index), *columns] if request.runs else columns))
+    names = ["run"] * bool(request.runs) + ["step", *map(_column_name, labels), "value", "gradient_norm"]
+    return _header(names) + _rows(np.vstack(tables))
+
+
+def _column_name(label: str) -> str:
+    """A formula in a cell starts with a sign or a space, so a name that starts with a letter is safe."""
+    return label if (label[0].isalpha() or label[0] == "_") and label not in _OWN_COLUMNS else f"x.{label}"
+
+
+def _header(names: list[str]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line).writerow(names)
+    text = line.getvalue()
+    # Excel reads UTF-8 only after a byte order mark, which other readers would rather not meet.
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")
+
+
+def _rows(table: Array) -> bytes:
+    """JSON has the shortest digits that read back exactly, and orjson writes them far faster than `csv`."""
+    text = orjson.dumps(np.ascontiguousarray(table), option=orjson.OPT_SERIALIZE_NUMPY)[2:-2] + b"],["
+    return text.replace(b".0]", b"]").replace(b".0,", b",").replace(b"null", b"").replace(b"],[", b"\r\n")

@@ -1,0 +1,101 @@
+"""The function itself, behind the marks: a curve or a map of contours, with its undefined parts and its bounds."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from service.arrays import Array
+from service.descent.box import Box
+from service.endpoints.view import View
+from service.figures import framing
+from service.figures.axis import LARGEST, Axis, Span
+from service.figures.chart import BLUE, INK, Boxes, Contours, Line, Mark, Panel
+from service.figures.sampler import Sampler
+
+CURVE_SAMPLES = 801
+GRID_SAMPLES = 161**2
+LEVELS = 13
+UNDEFINED, VEIL = "#d9d4cc", "#ffffffb8"
+
+
+def curve_panel(sampler: Sampler, x: Span, name: str, marked: Array, view: View, colour: str = BLUE) -> Panel:
+    """`marked` holds values that must be in view."""
+    x = x.unless(view.x)
+    places = x.spread(sampler.affordable(CURVE_SAMPLES))
+    values = sampler.values(places[None])
+    y = framing.heights(values, marked).unless(view.y)
+    panel = Panel(Axis(x, name), Axis(y, "value"))
+    if not sampler.gave_up:
+        starts, stops = np.flatnonzero(np.diff(np.isnan(values), prepend=False, append=False)).reshape(-1, 2).T
+        # A single missing sample is a pole or a hole, which the break in the curve shows.
+        if (wide := stops - starts > 1).any():
+            left, right = places[starts[wide]], places[stops[wide] - 1]
+            panel.marks.append(_no_value(left, right, y))
+        panel.marks.append(Line(*broken_at_jumps(places, values, y), colour, "function"))
+    return panel
+
+
+def _no_value(left: Array, right: Array, y: Span) -> Boxes:
+    return Boxes(left, right, np.array(y.low), np.array(y.high), UNDEFINED, "no finite value")
+
+
+def broken_at_jumps(places: Array, values: Array, y: Span) -> tuple[Array, Array]:
+    """The samples, with a gap wherever a line between two would cross a jump or a pole."""
+    rises = np.diff(y.fraction(values))
+    before, after = np.append(np.nan, rises[:-1]), np.append(rises[1:], np.nan)
+    jump = (np.abs(rises) > 0.02) & (np.abs(rises) > 8 * np.maximum(np.abs(before), np.abs(after)))
+    pole = (np.abs(rises) > 1) & (rises * before < 0) & (rises * after < 0)
+    gaps = np.flatnonzero(jump | pole) + 1
+    return np.insert(places, gaps, np.nan), np.insert(values, gaps, np.nan)
+
+
+def contour_panel(
+    sampler: Sampler, points: Array, names: Sequence[str], view: View, shape: float, sign: int = 1
+) -> Panel:
+    """A map that holds the points (rows). Its levels crowd towards the best value: the lowest if `sign` is 1."""
+    x, y, to_scale = framing.plane(sampler, points, shape)
+    x, y = x.unless(view.x), y.unless(view.y)
+    panel = Panel(Axis(x, names[0]), Axis(y, names[1]), to_scale=to_scale and not (view.x or view.y))
+    side = math.isqrt(sampler.affordable(GRID_SAMPLES))
+    values = sampler.values(grid(x, y, side, side)).reshape(side, side)
+    if sampler.gave_up:
+        return panel
+    if np.isnan(values).mean() > 2 / side:
+        panel.marks.append(_no_value(np.array([x.low]), np.array([x.high]), y))
+    if not np.isnan(values).all():
+        heights = np.clip(sign * values, -LARGEST, LARGEST)
+        panel.marks.append(Contours(heights, _levels(heights), f"darker is {'lower' if sign > 0 else 'higher'}"))
+    return panel
+
+
+def _levels(heights: Array) -> Array:
+    """By the area below them, not by height, so that a flat valley shows beside steep walls.
+
+    The area grows as a square, which makes the rings of a bowl evenly spaced.
+    """
+    levels: Array = np.unique(np.nanquantile(heights, np.linspace(0, 1, LEVELS + 1) ** 2))
+    # The lowest band must hold a level floor too, and a constant function needs a band.
+    return np.append(levels[0] - (np.ptp(levels) or abs(levels[0]) or 1), levels[len(levels) > 2 :])
+
+
+def grid(x: Span, y: Span, columns: int, rows: int) -> Array:
+    return np.array(np.meshgrid(x.spread(columns), y.spread(rows))).reshape(2, -1)
+
+
+def fence(panel: Panel, box: Box) -> list[Mark]:
+    """Dashed lines on the bounds of the panel's one or two variables, and a veil over what lies outside."""
+    x, y = panel.x.span.widened(1.1), panel.y.span.widened(1.1)
+    left, right = np.clip([box.low[0], box.high[0]], x.low, x.high)
+    bottom, top = np.clip([box.low[1], box.high[1]], y.low, y.high) if len(box.low) > 1 else (y.low, y.high)
+    if (left, right, bottom, top) == (x.low, x.high, y.low, y.high):
+        return []
+    outside = [
+        (x.low, left, y.low, y.high),
+        (right, x.high, y.low, y.high),
+        (left, right, y.low, bottom),
+        (left, right, top, y.high),
+    ]
+    corners = np.array([left, right, right, left, left]), np.array([bottom, bottom, top, top, bottom])
+    lefts, rights, bottoms, tops = np.array(outside).T
+    return [Boxes(lefts, rights, bottoms, tops, VEIL), Line(*corners, INK, "bounds", 1.2, dashed=True)]

@@ -1,0 +1,127 @@
+"""The chart of /descent: where the runs went, beside how the value fell."""
+
+from collections.abc import Callable
+from operator import attrgetter
+
+import numpy as np
+
+from service.arrays import Array
+from service.descent.box import Box
+from service.endpoints.answers import Answer
+from service.endpoints.requests import DescentRequest
+from service.endpoints.setups import first_start, read_box
+from service.endpoints.view import View
+from service.figures import framing
+from service.figures.axis import LARGEST, Span, number
+from service.figures.backdrop import contour_panel, curve_panel, fence
+from service.figures.chart import (
+    GOLD,
+    GREY,
+    INK,
+    MOST_NAMED_NUMBERS,
+    Caption,
+    Chart,
+    Dots,
+    Mark,
+    Panel,
+    name_point,
+    panel_shape,
+)
+from service.figures.fitted import fit_panel
+from service.figures.progress import progress_panel
+from service.figures.sampler import Sampler, flat_rows, layout_of, sampling
+from service.figures.trails import Trail, framed, trails_of, with_history
+from service.formula.layout import Layout
+
+# Room beyond the end of a run, as a fraction of the way travelled, so that a minimum is seen from all sides.
+ROOM = 0.35
+
+
+def chart(endpoint: Callable[[DescentRequest], Answer], request: DescentRequest, view: View) -> Chart:
+    layout = layout_of(request, *first_start(request))
+    answer = endpoint(with_history(request))
+    trails = trails_of(request, answer)
+    first = None
+    if layout.size <= 2 or len(request.data) > 1:
+        with sampling(request, *first_start(request)) as sampler:
+            first = sampler.attempt(lambda objective: fit_panel(objective, trails, view), None)
+            if first and len(trails) == 1:
+                trails[0].label = ""
+            if not first and layout.size <= 2:
+                first = _path_panel(sampler, request, answer, layout, trails, view)
+    panels = [progress_panel(trails, "value", attrgetter("value"), None if first else view)]
+    panels = (
+        [first, *panels] if first else [*panels, progress_panel(trails, "gradient norm", attrgetter("gradient_norm"))]
+    )
+    return Chart(request.function, _verdict(request, answer, layout), panels)
+
+
+def _verdict(request: DescentRequest, answer: Answer, layout: Layout) -> str:
+    text = f"{answer['status']} after {answer['steps']:,} step{'s' * (answer['steps'] != 1)}"
+    if count := len(request.runs or []) or request.starts:
+        text = f"Best of {count:,} {'run' if request.runs else 'start'}{'s' * (count > 1)}: {text}"
+    text += f", value {number(answer['value'])}"
+    if layout.size <= MOST_NAMED_NUMBERS:
+        text += f" at {name_point(layout.labels(), flat_rows(answer['x'], 1)[0])}"
+    return text
+
+
+def _path_panel(
+    sampler: Sampler, request: DescentRequest, answer: Answer, layout: Layout, trails: list[Trail], view: View
+) -> Panel:
+    """Steps on the curve for one variable, and over contours for two."""
+    box, sign = read_box(request, layout), -1 if request.maximize else 1
+    minima = np.array([[*flat_rows(found["x"], 1)[0], found["value"]] for found in answer.get("minima", [])])
+    extent = np.array([box.low, box.high]) if request.starts else _extent(sampler, trails, box, sign)
+    if layout.size == 2:
+        panel = contour_panel(sampler, extent, layout.labels(), view, panel_shape(view, 2), sign)
+    else:
+        marked = [trail.value[: trail.early_rows] for trail in framed(trails)] + [trail.value[:1] for trail in trails]
+        values = np.concatenate([*marked, minima[:, -1] if minima.size else []])
+        panel = curve_panel(sampler, Span.holding(extent), layout.label(0), values, view, GREY)
+    panel.marks += fence(panel, box)
+    paths = [(trail.x[:, 0], trail.x[:, 1] if layout.size == 2 else trail.value) for trail in trails]
+    for trail, path in zip(trails, paths, strict=True):
+        panel.marks += trail.marks(*path)
+    for trail, (x, y) in zip(trails, paths, strict=True):
+        if not trail.faint:
+            panel.marks.append(Dots(x[:1], y[:1], INK, "start", 11, "ring"))
+            panel.marks.append(Dots(x[-1:], y[-1:], trail.colour, "end" * (len(trails) == 1), 7.5, "diamond"))
+    if len(trails) == 1 and not request.starts:
+        panel.marks += _first_step(panel, trails[0], *paths[0])
+    if minima.size:
+        best, other = ("highest maximum", "other maxima") if request.maximize else ("lowest minimum", "other minima")
+        if len(minima) > 1:
+            panel.marks.append(Dots(minima[1:, 0], minima[1:, 1], "#ffffff", other, 11, "star"))
+        panel.marks.append(Dots(minima[:1, 0], minima[:1, 1], GOLD, best, 17, "star"))
+    return panel
+
+
+def _first_step(panel: Panel, trail: Trail, x: Array, y: Array) -> list[Mark]:
+    """A long first step is named, since a path that runs back over itself does not show its order."""
+    if len(x) < 2 or np.hypot(np.ptp(panel.x.span.fraction(x[:2])), np.ptp(panel.y.span.fraction(y[:2]))) < 0.25:
+        return []
+    return [Dots(x[1:2], y[1:2], trail.colour, size=7), Caption(x[1], y[1], f"step {trail.step[1]:,}")]
+
+
+def _extent(sampler: Sampler, trails: list[Trail], box: Box, sign: int) -> Array:
+    """Points, as rows, that the frame must hold."""
+    shown = framed(trails)
+    points = np.vstack([trail.x[: trail.early_rows] for trail in shown] + [trail.x[:1] for trail in trails])
+    # A run that diverges is framed round its start, where the minimum that it overshoots lies.
+    goals = [(trail, trail.x[0 if trail.status == "diverged" else -1]) for trail in shown]
+    best = min(shown, key=lambda trail: sign * trail.value[-1])
+    if best.status in ("max_steps", "time_limit", "undefined"):
+        # A run that stopped short is shown with the bottom, or the edge, that it was heading for.
+        downhill = framing.unit(-sign * best.slope)
+        if np.isfinite(distance := framing.reach(sampler, best.x[-1], downhill).turn):
+            goals.append((best, box.clip(best.x[-1] + distance * downhill)))
+    points = np.clip(np.vstack([points, *(goal for _, goal in goals)]), -LARGEST, LARGEST)
+    travelled = np.ptp(points, axis=0)
+    if (travelled <= 1e-6 * np.abs(points).max(axis=0)).all() and (best.status != "converged" or not travelled.any()):
+        return framing.surroundings(sampler, points[0], best.slope)
+    ways = [(goal, np.ptp(np.vstack([trail.x[: trail.early_rows], goal]), axis=0)) for trail, goal in goals]
+    room = [goal + side * ROOM * way for goal, way in ways for side in (-1, 1)]
+    middle = points.min(axis=0) + travelled / 2
+    near_bounds = [np.where(np.abs(side - middle) <= 1.5 * travelled, side, middle) for side in (box.low, box.high)]
+    return np.vstack([points, *room, *near_bounds, middle - 0.53 * travelled, middle + 0.53 * travelled])

@@ -1,0 +1,127 @@
+"""The runs of a descent's answer that a figure shows, each thinned to what can be seen, with a colour and a name."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from service.arrays import Array
+from service.endpoints.answers import Answer
+from service.endpoints.requests import DescentRequest
+from service.figures.axis import number
+from service.figures.chart import GREY, MOST_NAMED_NUMBERS, RUN_COLOURS, Dots, Line, Mark
+from service.figures.sampler import flat_rows
+
+MOST_FAINT_RUNS = 40
+ROWS, FAINT_ROWS = 300, 30
+MOST_DOTS = 300
+# A step this many times the first has left the part of a diverging run that is worth seeing.
+RUNAWAY = 4
+_STATUS_COLOURS = {"converged": RUN_COLOURS[2], "max_steps": RUN_COLOURS[1], "diverged": RUN_COLOURS[3]}
+
+
+@dataclass
+class Trail:
+    status: str
+    step: Array
+    x: Array  # a row for each step; for many variables, only the first step and the last
+    value: Array
+    gradient_norm: Array
+    slope: Array  # the gradient at the end
+    colour: str
+    label: str
+    faint: bool
+
+    def marks(self, x: Array, y: Array, width: float = 1.6, dots: bool = True) -> list[Mark]:
+        if self.faint:
+            return [Line(x, y, self.colour + "70", self.label, 1)]
+        line = Line(x, y, self.colour, self.label, width)
+        return [line, Dots(x[:MOST_DOTS], y[:MOST_DOTS], self.colour)] if dots else [line]
+
+    @property
+    def stride(self) -> int:
+        """Of the history in the answer."""
+        return int(self.step[1]) if len(self.step) > 1 else 1
+
+    @property
+    def early_rows(self) -> int:
+        """How many rows come before a diverging run takes off: all, for any other run."""
+        if self.status != "diverged" or len(self.x) < 3:
+            return len(self.x)
+        strides = np.abs(np.diff(self.x, axis=0)).max(axis=1) / np.diff(self.step)
+        away = strides > RUNAWAY * strides[0]
+        return int(away.argmax()) + 1 if away.any() else len(self.x)
+
+
+def with_history(request: DescentRequest) -> DescentRequest:
+    """A figure or a table is of the history, so it has one even if the request asks for none."""
+    return request.model_copy(update={"history_every": request.history_every or None})
+
+
+def evenly(count: int, most: int) -> list[int]:
+    """At most this many of `count` indices, with the first and the last."""
+    indices: list[int] = np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+    return indices
+
+
+def trails_of(request: DescentRequest, answer: Answer) -> list[Trail]:
+    """In the order of drawing. Of many runs, the best is shown over an even sample, coloured by status."""
+    runs = answer.get("runs")
+    if not runs:
+        return [_trail(answer, RUN_COLOURS[0], _settings(answer))]
+    if len(runs) <= len(RUN_COLOURS):
+        trails = list(map(_trail, runs, RUN_COLOURS, _names(request, runs)))
+        # These cross the whole panel, and would hide the others.
+        return sorted(trails, key=lambda trail: (trail.status != "diverged", trail.status != "oscillating"))
+    counts = Counter(run["status"] for run in runs)
+    trails = [
+        _trail(run, _STATUS_COLOURS.get(run["status"], GREY), f"{run['status']}: {counts[run['status']]:,}", True)
+        for run in (runs[index] for index in evenly(len(runs), MOST_FAINT_RUNS))
+    ]
+    return [*trails, _trail(answer, RUN_COLOURS[0], f"best: {_settings(answer)}")]
+
+
+def framed(trails: list[Trail]) -> list[Trail]:
+    """The runs that decide a frame: one that diverges would shrink the others to nothing."""
+    return [trail for trail in trails if trail.status != "diverged"] or trails
+
+
+def _trail(run: Answer, colour: str, label: str, faint: bool = False) -> Trail:
+    history = run["history"]
+    count, most = len(history["step"]), FAINT_ROWS if faint else ROWS
+    # The first steps are the long ones. Later ones are kept in pairs, since an even stride can hide a zigzag.
+    spread = np.append(evenly(count, most), np.geomspace(1, count, most).astype(int))
+    rows = np.unique(np.concatenate([np.arange(most), spread, spread + 1]).clip(0, count - 1))
+    x = flat_rows(history["x"], count)
+    return Trail(
+        status=run["status"],
+        step=history["step"][rows],
+        x=x[rows] if x.shape[1] <= 2 else x[[0, -1]],
+        value=history["value"][rows],
+        gradient_norm=history["gradient_norm"][rows],
+        slope=flat_rows(run["gradient"], 1)[0],
+        colour=colour,
+        label=label,
+        faint=faint,
+    )
+
+
+def _settings(run: Answer) -> str:
+    return f"{run['optimizer']}" + (f", lr {number(run['lr'])}" if "lr" in run else "")
+
+
+def _names(request: DescentRequest, runs: list[Answer]) -> list[str]:
+    """Each run by its settings, by whatever else sets it apart, and by how it ended."""
+    starts = [flat_rows(run["history"]["x"], len(run["history"]["step"]))[0] for run in runs]
+    starts_differ = any((start != starts[0]).any() for start in starts)
+    names = []
+    for index, (run, own, start) in enumerate(zip(runs, request.runs or [], starts, strict=True)):
+        options = own.options.model_dump(exclude_none=True) if own.options else {}
+        name = ", ".join([_settings(run), *(f"{option} {number(value)}" for option, value in options.items())])
+        if starts_differ:
+            place = ", ".join(number(value, 3) for value in start[:MOST_NAMED_NUMBERS])
+            place += ", …" * (len(start) > MOST_NAMED_NUMBERS)
+            name += f" from ({place})" if len(start) > 1 else f" from {place}"
+        name += f": {run['status']}"
+        names.append(f"{name} (run {index})" if name in names else name)
+    return names
