@@ -17,6 +17,8 @@ class Limits(BaseSettings):
     max_formula_length: int = Field(200_000, gt=0, description="Characters in a formula")
     max_nesting: int = Field(200, gt=0, description="Levels of nesting in a formula")
     max_values: int = Field(2_100_000, gt=0, description="Numbers in a request")
+    max_parts: int = Field(1_100_000, gt=0, description="Names, lists and objects in a request")
+    max_name_bytes: int = Field(64, gt=0, description="Bytes in a name")
     max_order: int = Field(10, gt=0, description="Order of a derivative")
     max_operations: int = Field(500_000, gt=0, description="Operations in a formula and its derivatives")
     max_array_size: int = Field(10_000_000, gt=0, description="Numbers in one intermediate result")

@@ -59,12 +59,12 @@ HOSTILE: dict[str, Case] = {
     "a printed formula of 2^200 terms": case("/derivative", doubling(200), lambda: {"at": 1, "include": ["formulas"]}),
     "a million named variables": case("/gradient", "v0", lambda: {"at": named(10**6)}),
     "100,000 named variables": case("/descent", "v0**2", lambda: {"init_x": named(100_000)}),
-    "2 million names in `data`": case("/derivative", "x", lambda: {"at": 1, "data": named(2 * 10**6)}),
-    "a million names in `bounds`": case("/descent", "x", lambda: {"init_x": 1, "bounds": named(10**6, [0, 1])}),
+    "a million names in `data`": case("/derivative", "x", lambda: {"at": 1, "data": named(10**6)}),
+    "500,000 names in `bounds`": case("/descent", "x", lambda: {"init_x": 1, "bounds": named(500_000, [0, 1])}),
     "the Hessian of 1,400 named variables": case("/gradient", chain(1400), lambda: {"at": named(1400), **HESSIAN}),
     "`auto` on 14,000 named variables": case("/descent", chain(14_000), lambda: {"init_x": named(14_000)}),
     "2 million `points`": case("/gradient", "x**2", lambda: {"points": ramp(2 * 10**6)}),
-    "a million named `points`": case("/gradient", "x*y", lambda: {"points": [{"x": 1, "y": 2}] * 10**6}),
+    "350,000 named `points`": case("/gradient", "x*y", lambda: {"points": [{"x": 1, "y": 2}] * 350_000}),
     "a million undefined `points`": case("/gradient", "log(x*y)", lambda: {"points": [[-1, 2]] * 10**6}),
     "corners in a million variables": case("/gradient", "sum(abs(x))", lambda: {"at": [0] * 10**6}),
     "`central` on a million variables": case("/gradient", ROSENBROCK, lambda: {"at": ramp(10**6), **CENTRAL}),
@@ -78,7 +78,7 @@ HOSTILE: dict[str, Case] = {
         "/descent", ROSENBROCK, lambda: {"init_x": ramp(3000), "optimizer": "newton", "step_num": 1000}
     ),
     "10 million steps of 13,000 terms": case("/descent", LONG, lambda: {"init_x": 1, **SLOW_GD}),
-    "2 million `runs`": case("/descent", "x**2", lambda: {"init_x": 1, "runs": [{}] * 2 * 10**6}),
+    "a million `runs`": case("/descent", "x**2", lambda: {"init_x": 1, "runs": [{}] * 10**6}),
     "10,000 `runs` of 10 million steps": case(
         "/descent", ROSENBROCK, lambda: {"init_x": ramp(20), "runs": [{}] * 10_000, **SLOW_GD}
     ),
@@ -87,7 +87,7 @@ HOSTILE: dict[str, Case] = {
         "/descent", "sum(x**2 - cos(9*x))", lambda: {"init_x": ramp(200), "starts": 10_000, "bounds": BOX}
     ),
     "300 products of 1,400 x 1,400": case(
-        "/gradient", "sum(" + "@".join(["W"] * 300) + ")", lambda: {"at": [[1 / 1400] * 1400] * 1400}
+        "/gradient", "sum(" + "@".join(["W"] * 300) + ")", lambda: {"at": [[0.0007] * 1400] * 1400}
     ),
     "500 arrays of 9 million": case(
         "/gradient",
@@ -96,11 +96,12 @@ HOSTILE: dict[str, Case] = {
     ),
     "32 MB of tiny lists": ("/gradient", filled(b'"at":[', b"[1]", 8 * 10**6, b"]")),
     "32 MB of tiny objects": ("/gradient", filled(b'"points":[', b"{}", 11 * 10**6, b"]")),
-    "2 million one-number matrices": ("/gradient", filled(b'"points":[', b"[[1]]", 2 * 10**6, b"]")),
-    "2 million rows of one number": ("/gradient", filled(b'"at":[', b"[1.234567890]", 2 * 10**6, b"]")),
-    "a 32 MB name": ("/gradient", lambda: {"function": "x", "at": {"é" * 16 * 10**6: 1}}),
-    "a 32 MB name in each of 10,000 `runs`": case(
-        "/descent", "1", lambda: {"init_x": {"a" * 32 * 10**6: 1}, "runs": [{}] * 10_000, "lr": 1}
+    "500,000 one-number matrices": ("/gradient", filled(b'"points":[', b"[[1]]", 500_000, b"]")),
+    "a million rows of two numbers": ("/gradient", filled(b'"at":[', b"[1.23456789012,1.23456789012]", 10**6, b"]")),
+    "a 32 MB name": case("/descent", "1", lambda: {"init_x": {"a" * 32 * 10**6: 1}, "runs": [{}] * 10_000}),
+    "200 long names in 10,000 `runs`": case(
+        "/descent",
+        "1",
+        lambda: {"init_x": {name.ljust(64, "_"): 1 for name in named(200)}, "runs": [{}] * 10_000, "history_every": 0},
     ),
-    "a 1 MB name on 1,400 Hessian rows": case("/gradient", "1", lambda: {"at": {"a" * 10**6: ramp(1400)}, **HESSIAN}),
 }

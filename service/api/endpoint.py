@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import orjson
 from pydantic import BaseModel, ValidationError
 
@@ -54,9 +55,12 @@ ENDPOINTS = {
 
 
 def _decode(body: bytes) -> object:
-    # Decoding cannot be interrupted, so count first. A number costs a comma, and at most a bracket or two more.
-    if len(body) > 2 * LIMITS.max_values:
-        enforce("max_values", max(body.count(b","), (body.count(b"[") + body.count(b"{")) // 2), "")
+    # Decoding and validating cannot be interrupted, so count first. Each thing takes up two bytes or more.
+    if len(body) > 2 * min(LIMITS.max_values, LIMITS.max_parts):
+        codes = np.frombuffer(body, np.uint8)
+        commas, *openings = (int(np.count_nonzero(codes == mark)) for mark in b",:[{")
+        enforce("max_values", commas, "")
+        enforce("max_parts", sum(openings), "", "Send many numbers as a few long lists.")
     try:
         return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:

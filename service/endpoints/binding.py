@@ -75,6 +75,8 @@ def _compile(request: FormulaRequest, point: Point, pointer: str) -> Compiled:
 def _by_plain_name(given: Iterable[str], pointer: str) -> dict[str, str]:
     plain: dict[str, str] = {}
     for name in given:
+        # An answer repeats a name for every run, point and label.
+        enforce("max_name_bytes", len(name.encode()), pointer, "Shorten it.")
         spelling = plain_name(name)
         if not spelling.isidentifier():
             detail = f"{shorten(name)!r} cannot be a name in a formula. Use letters, digits and _, a letter first."
