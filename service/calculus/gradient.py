@@ -100,11 +100,10 @@ def _unit_vectors(n: int, axes: Array) -> Array:
     return np.equal.outer(np.arange(n), axes).astype(float)
 
 
-def _record(found: Gradients, ladder: sides.Ladder, rows: Array, columns: Array, points: Array) -> None:
-    """Settle the gradients' entries at (rows, points), each from its column of the ladder."""
+def _record(found: Gradients, values: sides.Limit, slopes: sides.Limit, rows: Array, points: Array) -> None:
+    """Settle the gradients' entries at (rows, points)."""
     assert found.outcomes is not None
-    values = ladder.limit(0)
-    slope, outcome = sides.join(ladder.limit((1 + rows, columns)), values.defined, found.gradients[rows, points])
+    slope, outcome = sides.join(slopes, values.defined, found.gradients[rows, points])
     # If many numbers moved at once, a jump cannot be laid to any one of them.
     jump = Outcome.JUMP if len(values.value) == len(rows) else Outcome.UNDETERMINED
     broken = sides.continuity(values, values.defined, found.values[points], jump)
@@ -113,7 +112,11 @@ def _record(found: Gradients, ladder: sides.Ladder, rows: Array, columns: Array,
 
 
 def _settle_slopes(guarded: Objective, x: Array, found: Gradients, points: Array, axes: Array) -> None:
-    _record(found, _climb(guarded, x[:, points], _unit_vectors(len(x), axes)), axes, np.arange(len(axes)), points)
+    def quantities() -> list[Node]:
+        return [guarded.root, *guarded.along_direction().of([guarded.root])]
+
+    ladder = sides.climb(guarded, "one slope", quantities, x[:, points], _unit_vectors(len(x), axes))
+    _record(found, ladder.limit(0), ladder.limit(1), axes, points)
 
 
 def _settle_columns(guarded: Objective, x: Array, found: Gradients, points: Array, axes: Array) -> None:
@@ -133,7 +136,7 @@ def _settle_together(guarded: Objective, x: Array, found: Gradients, point: int,
     if sides.SAMPLES * len(x) <= LADDER_SIZE:
         direction = suspects * np.random.default_rng(0).uniform(0.5, 1, len(x))
         ladder = _climb(guarded, x[:, [point]], direction[:, None])
-        _record(found, ladder, rows, np.zeros_like(rows), np.full_like(rows, point))
+        _record(found, ladder.limit(0), ladder.limit((1 + rows, 0)), rows, np.full_like(rows, point))
     else:
         found.gradients[rows, point], found.outcomes[rows, point] = np.nan, Outcome.UNDETERMINED
     if found.hessians is not None:

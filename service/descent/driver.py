@@ -3,6 +3,8 @@
 Steps come in blocks. Nothing that is recorded or decided depends on where a block ends.
 """
 
+import copy
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -12,17 +14,20 @@ import numpy as np
 
 from service import budget
 from service.arrays import Array
-from service.descent import stepping
+from service.descent import leaping
 from service.descent.history import Recorder, lengths
-from service.descent.stepping import Block, Leaper, Stepper
+from service.descent.leaping import Leap
+from service.descent.stepping import Block, Stepper
 
 # The last steps of a run, which show whether it grows or swings.
-TAIL = 48
+TAIL = 32
 BLOCK_SIZE = 150_000  # numbers of x
 BLOCK_SECONDS = 0.01
 # From this many runs on, a step is long enough that filling in behind leaps gains nothing.
 MANY_RUNS = 24
-SKIP_LENGTH = TAIL // 2 - 1
+SKIP_LENGTH = TAIL - 2
+# Below this, compiling a leap costs more than it saves.
+FEWEST_STEPS_TO_LEAP = 40
 
 # Takes points, and the runs they belong to. Returns each one's distance to the minimum over the tolerance.
 Gauge = Callable[[Array, Array], Array]
@@ -52,8 +57,14 @@ class Trace:
     tail_x: Array
 
 
-def drive(stepper: Stepper, steps: int, recorder: Recorder, gauge: Gauge | None, leaping: bool = True) -> Trace:
-    return _Driver(stepper, steps, recorder, gauge).run(leaping)
+def drive(stepper: Stepper, steps: int, recorder: Recorder, gauge: Gauge | None, fast: bool = True) -> Trace:
+    """Without `fast`, every step is taken and looked at by itself; the outcome is the same."""
+    driver = _Driver(copy.copy(stepper), steps, recorder, gauge)
+    trace = driver.run(fast)
+    # After a false alarm, as from a branch that is not taken, a run is left short of its steps.
+    if (driver.lag[trace.stop == Stop.STEPS] > 0).any():
+        return drive(stepper, steps, recorder, gauge, fast=False)
+    return trace
 
 
 class _Driver:
@@ -63,7 +74,7 @@ class _Driver:
         self.recorder = recorder
         self.gauge = gauge
         n, runs = stepper.objective.size, stepper.state.shape[1]
-        x = stepper.state[:n]
+        x, stepper.state = stepper.state[:n], stepper.state.copy()
         values, gradients = stepper.objective.first_order(x[:, 0] if runs == 1 else x)
         start = Block(x, np.reshape(values, runs), gradients.reshape(n, runs))
         self.trace = Trace(
@@ -86,64 +97,60 @@ class _Driver:
         self.due_norm = np.full(runs, np.inf)
         self.due_step = np.zeros(runs, int)
 
-    def run(self, leaping: bool) -> Trace:
+    def run(self, fast: bool) -> Trace:
         try:
-            leaper = self.prepare_leaps() if leaping and self.steps >= stepping.FEWEST_STEPS_TO_LEAP else None
-            most = max(1, BLOCK_SIZE // self.trace.x.size)
-            if leaper:
-                most = max(1, most // leaper.length) * leaper.length
-            count = min(most, (1024 if self.gauge else most) if leaper else (2 if most < 1000 else 16))
+            take, unit = self.choose_path() if fast else (self.stepper.take, 1)
+            most = max(1, BLOCK_SIZE // self.trace.x.size // unit) * unit
+            count = min(most, (1024 if self.gauge else most) if unit > 1 else (2 if most < 100 else TAIL))
             while self.active.any() and self.position <= self.steps:
                 budget.check()
                 began = monotonic()
-                wanted = min(count, self.steps + 1 - self.position)
-                self.absorb(
-                    stepping.take_by_leaps(self.stepper, leaper, wanted) if leaper else self.stepper.take(wanted)
-                )
+                self.absorb(take(min(count, self.steps + 1 - self.position)))
                 if monotonic() - began < BLOCK_SECONDS / 4:
                     count = min(4 * count, most)
         except budget.OutOfTimeError:
             self.trace.stop[self.active] = Stop.TIME
         return self.trace
 
-    def prepare_leaps(self) -> Leaper | None:
-        few = len(self.active) < MANY_RUNS
-        if not few and (self.recorder.active or self.gauge):
-            return None
-        made = stepping.make_leaper(self.stepper, stepping.leap_length(self.steps) if few else SKIP_LENGTH)
-        if not made:
-            return None
-        self.stepper, leaper = made
-        if few:
-            return leaper
-        self.skip(leaper)
-        return None
+    def choose_path(self) -> tuple[Callable[[int], Block], int]:
+        """How to take a block, and what its length must be a multiple of."""
+        stepper = self.stepper
+        if self.steps < FEWEST_STEPS_TO_LEAP or stepper.rule.second_order:
+            return stepper.take, 1
+        length = leaping.balanced_length(self.steps)
+        if len(self.active) < MANY_RUNS and (made := leaping.make_leap(stepper, length, alarmed=False)):
+            return functools.partial(leaping.take_by_leaps, *made, length), length
+        if not self.recorder.active and not self.gauge:
+            made = leaping.make_leap(stepper, SKIP_LENGTH, alarmed=True)
+            self.skip(made[1] if made else functools.partial(stepper.skip, count=SKIP_LENGTH))
+        return stepper.take, 1
 
-    def skip(self, leaper: Leaper) -> None:
-        """Leap to the tail. A run that fails waits two landings back, so that the tail finds its last step."""
+    def skip(self, leap: Leap) -> None:
+        """Leap to the tail. A run that fails waits at its last sound landing, and the tail finds its last step."""
         stepper, trace = self.stepper, self.trace
-        earlier = state = stepper.state
-        failed = np.zeros(len(self.active), bool)
-        waiting = state.copy()
-        try:
-            while self.position + leaper.length + TAIL <= self.steps and not failed.all():
-                budget.check()
-                landing = leaper.leap(state)
-                fresh = ~(np.isfinite(landing[: len(trace.x)]).all(axis=0) | failed)
-                if fresh.any():
-                    waiting[:, fresh] = earlier[:, fresh]
-                    trace.steps[fresh] = max(0, self.position - leaper.length)
-                    failed |= fresh
-                earlier, state = state, landing
-                self.position += leaper.length
-        except budget.OutOfTimeError:
-            trace.steps[~failed] = max(0, self.position - leaper.length)
-            trace.x = np.where(failed, waiting, earlier)[: len(trace.x)]
-            with budget.overtime():
-                trace.value, trace.gradient = stepper.objective.first_order(trace.x)
-            raise
-        self.lag = np.where(failed, self.position - trace.steps, 0)
-        stepper.state = np.where(failed, waiting, state)
+        sound = np.ones(len(self.active), bool)
+        while self.position + SKIP_LENGTH + TAIL <= self.steps + 1 and sound.any():
+            budget.check()
+            landing = leap(stepper.state)
+            x = landing[: len(trace.x)]
+            values, gradients = stepper.objective.first_order(x)
+            sound &= np.isfinite(values + x.sum(axis=0))
+            self.position += SKIP_LENGTH
+            for kept, new in (
+                (stepper.state, landing),
+                (trace.x, x),
+                (trace.value, values),
+                (trace.gradient, gradients),
+            ):
+                np.copyto(kept, new, where=sound)
+            trace.steps[sound] = self.position
+            self.report(trace.value.argmin())
+        self.lag = self.position - trace.steps
+
+    def report(self, run: int | np.integer) -> None:
+        trace = self.trace
+        value = self.stepper.objective.sign * trace.value[run]
+        budget.report(int(trace.steps[run]), value, np.sqrt(trace.gradient[:, run] @ trace.gradient[:, run]))
 
     def absorb(self, block: Block) -> None:
         trace, count = self.trace, len(block.values)
@@ -176,9 +183,7 @@ class _Driver:
         if self.position + 3 > self.steps:
             trace.tail_x = np.concatenate([trace.tail_x, block.x[-3:]])[-3:]
         if runs.size:
-            best = trace.value[runs].argmin()
-            sign = self.stepper.objective.sign
-            budget.report(int(trace.steps[runs[best]]), sign * trace.value[runs[best]], norms[last[best], runs[best]])
+            self.report(runs[trace.value[runs].argmin()])
 
     def apply_tolerance(self, gauge: Gauge, block: Block, norms: Array, kept: Array, stop: Array) -> None:
         """Gauging is dear, so it waits until the gradient, which falls with the distance, says it may pass."""

@@ -151,7 +151,8 @@ class Judge:
         climbing = values[later].max(axis=0) - first > 1.02 * np.maximum(values[earlier].max(axis=0) - first, 0)
         growing = (last > first) & ((climbing & (growth > 1.01)) | ((last - first > 1e6 * span) & (span > 0)))
         turning = (move * (tail[-2] - tail[0])).sum(axis=0) < 0
-        rising = (np.diff(values[later], axis=0) > 0).sum(axis=0) >= max(2, half // 4)
+        # One long rise may be momentum's overshoot; to swing, the value must turn upward several times.
+        rising = (np.diff((np.diff(values, axis=0) > 0) * 1, axis=0) > 0).sum(axis=0) >= 3
         gaining = values[later].min(axis=0) < values[earlier].min(axis=0) - 0.1 * np.ptp(values, axis=0)
         swinging = ((turning & (growth > 0.999)) | (rising & (growth > 0.9))) & ~gaining
         falling = ~convex & ~growing & ~swinging & (last < values[-2]) & (growth >= 1)

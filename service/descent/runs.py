@@ -40,7 +40,7 @@ class Problem:
     steps: int | None
     tolerance: float | None
     thinning: Thinning
-    leaping: bool = True
+    fast: bool = True
 
     def steps_for(self, optimizer: str) -> int:
         default = auto.DEFAULT_STEPS if optimizer == "auto" else DEFAULT_STEPS
@@ -99,7 +99,7 @@ def _run_batch(
     stepper = Stepper(objective, rule, settings, problem.box, np.concatenate([starts, memory]))
     recorder = Recorder(problem.thinning)
     judge = Judge(objective, problem.box, starts, problem.tolerance)
-    trace = drive(stepper, steps, recorder, judge.gauge if problem.tolerance else None, problem.leaping)
+    trace = drive(stepper, steps, recorder, judge.gauge if problem.tolerance else None, problem.fast)
     if objective is objective.exact and not objective.guarded and _lost_slope(trace):
         return _run_batch(problem, optimizer, setups, Objective(objective.evaluator, objective.sign, guarded=True))
     x, gradients = np.ascontiguousarray(trace.x.T), np.ascontiguousarray(trace.gradient.T)

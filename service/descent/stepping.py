@@ -1,6 +1,5 @@
-"""Take fixed steps for a batch of runs: one at a time in NumPy, or many in one numexpr call."""
+"""Take fixed steps for a batch of runs, one at a time."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +8,7 @@ from service import budget
 from service.arrays import Array
 from service.descent.box import Box
 from service.descent.rules import Rule, Settings
-from service.kernels.assembler import Program, TooLargeError, assemble_loop
-from service.kernels.fusion import schedule
 from service.kernels.objective import Objective
-
-# Below this, compiling a leap costs more than it saves.
-FEWEST_STEPS_TO_LEAP = 40
-LONGEST_LEAP = 128
 
 
 @dataclass
@@ -39,27 +32,47 @@ class Stepper:
 
     def take(self, count: int) -> Block:
         """The present point and those that follow it, `count` in all."""
-        n, rule, box = self.objective.size, self.rule, self.box
-        runs = self.state.shape[1]
-        # A lone run goes without the batch axis, which has quicker programs.
-        state = self.state[:, 0] if runs == 1 else self.state
-        settings = {name: float(value[0]) for name, value in self.settings.items()} if runs == 1 else self.settings
-        split = n * (1 + rule.per_variable)
-        x, *memory = *state[:split].reshape(-1, n, *state.shape[1:]), *state[split:]
-        points, gradients, values = (np.empty((count, *x.shape)), np.empty((count, *x.shape)), np.empty((count, runs)))
-        first_order, update = self.objective.first_order, rule.update
+        objective, box = self.objective, self.box
+        settings, x, memory = self._unpack(self.state)
+        n, runs = objective.size, self.state.shape[1]
+        points, gradients, values = np.empty((count, *x.shape)), np.empty((count, *x.shape)), np.empty((count, runs))
+        first_order, update = objective.first_order, self.rule.update
         for row in range(count):
             points[row] = x
-            if rule.second_order:
-                values[row], gradients[row], hessian = self.objective.second_order(x)
+            if self.rule.second_order:
+                values[row], gradients[row], hessian = objective.second_order(x)
                 slope = _newton_step(hessian, gradients[row], box.blocks(x, -gradients[row]))
             else:
                 values[row], slope = first_order(x)
                 gradients[row] = slope
             change, *memory = update(settings, slope, *memory)
             x = box.clip(x - change)
-        self.state = np.concatenate([np.reshape(part, (-1, runs)) for part in (x, *memory)])
+        self.state = _pack(x, memory)
         return Block(points.reshape(count, n, runs), values, gradients.reshape(count, n, runs))
+
+    def skip(self, state: Array, count: int) -> Array:
+        """The state `count` steps on, without the values. A run that may have left the domain has NaN in it."""
+        settings, x, memory = self._unpack(state)
+        alarms: Array | float = 0.0
+        for _ in range(count):
+            alarm, slope = self.objective.gradient_with_alarm(x)
+            alarms = alarms + alarm
+            change, *memory = self.rule.update(settings, slope, *memory)
+            x = self.box.clip(x - change)
+        return _pack(x + alarms, memory)
+
+    def _unpack(self, state: Array) -> tuple[Settings, Array, list[Array]]:
+        settings, n = self.settings, self.objective.size
+        # A lone run goes without the batch axis, which has quicker programs.
+        if state.shape[1] == 1:
+            settings, state = {name: float(value[0]) for name, value in settings.items()}, state[:, 0]
+        split = n * (1 + self.rule.per_variable)
+        x, *memory = *state[:split].reshape(-1, n, *state.shape[1:]), *state[split:]
+        return settings, x, memory
+
+
+def _pack(x: Array, memory: list[Array]) -> Array:
+    return np.concatenate([np.reshape(part, (-1, x.size // len(x))) for part in (x, *memory)])
 
 
 def _newton_step(hessian: Array, gradient: Array, frozen: Array) -> Array:
@@ -78,81 +91,3 @@ def _newton_step(hessian: Array, gradient: Array, frozen: Array) -> Array:
         singular = (np.linalg.slogdet(matrices)[0] == 0)[:, None, None]
         steps = np.linalg.solve(matrices + np.eye(n) * (singular * damping + ~curved), slopes * curved)
     return steps[..., 0].T.reshape(gradient.shape)
-
-
-class Leaper:
-    """Takes `length` steps in one call, with the same bits as the stepper, and keeps none of them."""
-
-    def __init__(self, stepper: Stepper, length: int):
-        """Raises TooLargeError unless the stepper's scalar objective and rule fit one program."""
-        self.length = length
-        objective, box = stepper.objective, stepper.box
-        key = ("leap", stepper.rule.update, objective.sign, objective.guarded, box.bounded, length)
-        self._program, constants = objective.compiled.memo(key, lambda: _compile_leap(stepper, length))
-        settings = [stepper.settings[name] for name in sorted(stepper.settings)]
-        bounds = map(np.array, (*box.low, *box.high)) if box.bounded else ()
-        self._parameters = (*settings, *bounds, *objective.evaluator.data, *constants)
-
-    def leap(self, state: Array) -> Array:
-        """The state `length` steps on. A run whose value stopped being finite has NaN in it."""
-        return self._program(*state, *self._parameters)
-
-
-def _compile_leap(stepper: Stepper, length: int) -> tuple[Program, list[Array]]:
-    objective, rule = stepper.objective, stepper.rule
-    graph, variables = objective.root.graph, objective.compiled.variables
-    n = len(variables)
-    settings = {name: graph.input(f"<{name}>") for name in sorted(stepper.settings)}
-    bounds = [graph.input(f"<bound {i}>") for i in range(2 * n * stepper.box.bounded)]
-    memory = [graph.input(f"<memory {i}>") for i in range(n * rule.per_variable + rule.per_run)]
-    shared = memory[n * rule.per_variable :]
-    updates = dict.fromkeys([*variables, *memory], objective.root)
-    for i, (x, slope) in enumerate(zip(variables, objective.gradient_nodes(), strict=True)):
-        own = [*memory[i : n * rule.per_variable : n], *shared]
-        # Behind a copy, the slope is not tidied together with the rule, which would change its last bit.
-        change, *remembered = rule.update(settings, slope.call("copy"), *own)
-        updates[x] = (x - change).clip(bounds[i], bounds[n + i]) if bounds else x - change
-        updates.update(zip(own, remembered, strict=True))
-    # This adds zero, or NaN for good once the value is not finite.
-    updates[variables[0]] += objective.root.call("sub", objective.root)
-    updates = {state: graph.lower(update) for state, update in updates.items()}
-    operands = schedule(list(updates.values()))
-    constants = [node for node in operands if node.op == "constant"]
-    parameters = [*settings.values(), *bounds, *objective.compiled.data, *constants]
-    program = assemble_loop(updates, parameters, operands, length)
-    objective.compiled.program_bytes += 2000 + 24 * len(operands) * length
-    return program, [np.array(node.param) for node in constants]
-
-
-def leap_length(steps: int) -> int:
-    """Balances the calls that leap against the passes that fill in, which cost about eight times as much."""
-    return int(min(LONGEST_LEAP, 2 ** round(math.log2(steps / 8) / 2)))
-
-
-def make_leaper(stepper: Stepper, length: int) -> tuple[Stepper, Leaper] | None:
-    """A leaper, and the stepper that agrees with it bit for bit; None if the problem is too large."""
-    objective = None if stepper.rule.second_order else stepper.objective.scalarised()
-    if objective is None:
-        return None
-    twin = Stepper(objective, stepper.rule, stepper.settings, stepper.box, stepper.state)
-    try:
-        return twin, Leaper(twin, length)
-    except TooLargeError:
-        return None
-
-
-def take_by_leaps(stepper: Stepper, leaper: Leaper, count: int) -> Block:
-    """At least `count` points: leap ahead, then fill in behind every landing at once, as one batch."""
-    landings = [stepper.state]
-    for _ in range(-(-count // leaper.length)):
-        landings.append(leaper.leap(landings[-1]))
-    stepper.state = landings.pop()
-    settings = {name: np.tile(value, len(landings)) for name, value in stepper.settings.items()}
-    filler = Stepper(stepper.objective, stepper.rule, settings, stepper.box, np.concatenate(landings, axis=1))
-    block = filler.take(leaper.length)
-
-    def in_order(column: Array) -> Array:
-        by_landing = column.reshape(*column.shape[:-1], len(landings), -1)
-        return np.moveaxis(by_landing, -2, 0).reshape(-1, *column.shape[1:-1], by_landing.shape[-1])[:count]
-
-    return Block(in_order(block.x), in_order(block.values), in_order(block.gradients))

@@ -33,6 +33,7 @@ class Operation:
     partials: tuple[Rule | None, ...] = ()  # one for each argument; None is zero
     corner: Rule | None = None  # zero wherever the operation has a corner or a jump
     singular: Rule | None = None  # zero wherever its value or slope is infinite
+    slope_outside: bool = False  # its partials are finite where it is itself undefined
     vectorised: bool = False  # NumPy is several times faster than numexpr on long arrays
     polynomial: bool = False  # piecewise, at least: where it is flat, that is no effect of rounding
 
@@ -62,11 +63,7 @@ class Node:
         return self.call("maximum", low).call("minimum", high)
 
     def __neg__(self) -> Node:
-        if self.op == "neg":
-            return self.args[0]
-        if self.op == "mul" and self.args[0].op == "constant":
-            return -self.args[0] * self.args[1]
-        return self.graph.apply("neg", self)
+        return self._scaled(-1)
 
     def __add__(self, other: Node | float) -> Node:
         other = self.graph.lift(other)
@@ -85,24 +82,43 @@ class Node:
         return -other if self.equals(0) else self.graph.apply("sub", self, other)
 
     def __mul__(self, other: Node | float) -> Node:
-        other = self.graph.lift(other)
-        left, right = (other, self) if other.op == "constant" else (self, other)
-        if left.op == "constant":
-            if left.param == 0:
-                return left
-            if abs(left.param) == 1:
-                return right if left.param == 1 else self.graph.apply("neg", right)
-            if right.op == "neg":
-                return -left * right.args[0]
-            if right.op == "mul" and right.args[0].op == "constant":
-                merged = left.param * right.args[0].param
-                if 1e-100 < abs(merged) < 1e100:
-                    return right.args[1] * float(merged)
-        if right.op == "div" and right.args[0].equals(1):
-            return left / right.args[1]
-        if left.op == "div" and left.args[0].equals(1):
-            return right / left.args[1]
-        return self.graph.apply("mul", left, right)
+        """Constant factors are merged, since the chain rule piles them up."""
+        graph = self.graph
+        if not isinstance(other, Node):
+            return self._scaled(other)
+        if other.op == "constant":
+            return self._scaled(other.param)
+        if self.op == "constant":
+            return other._scaled(self.param)
+        (first, left, below_left), (second, right, below_right) = self._factored(), other._factored()
+        if (below_left and below_right) or not _is_moderate(first * second):
+            return graph.apply("mul", self, other)
+        if below_left or below_right:
+            return graph.apply("div", *((right, left) if below_left else (left, right)))._scaled(first * second)
+        if first == 1 or second == 1:
+            return graph.apply("mul", self, other)
+        return graph.apply("mul", left, right)._scaled(first * second)
+
+    def _factored(self) -> tuple[float, Node, bool]:
+        """(c, a, False) for c*a, and (c, a, True) for c/a."""
+        if self.op == "neg":
+            return -1, self.args[0], False
+        if self.op in ("mul", "div") and self.args[0].op == "constant":
+            return self.args[0].param, self.args[1], self.op == "div"
+        return 1, self, False
+
+    def _scaled(self, factor: float) -> Node:
+        graph = self.graph
+        if factor == 1:
+            return self
+        if factor == 0:
+            return graph.constant(0)
+        own, rest, below = self._factored()
+        if own != 1 and not _is_moderate(own * factor):
+            return graph.apply("mul", graph.constant(factor), self)
+        if not below and abs(own * factor) == 1:
+            return rest if own * factor == 1 else graph.apply("neg", rest)
+        return graph.apply("div" if below else "mul", graph.constant(own * factor), rest)
 
     def __truediv__(self, other: Node | float) -> Node:
         other = self.graph.lift(other)
@@ -125,6 +141,11 @@ class Node:
 
     def __rtruediv__(self, other: float) -> Node:
         return self.graph.constant(other) / self
+
+
+def _is_moderate(factor: float) -> bool:
+    """Whether a factor can be applied earlier or later with little risk of leaving the range of a float."""
+    return 1e-40 < abs(factor) < 1e40
 
 
 class ShapeError(Exception):

@@ -11,7 +11,9 @@ from service.formula.functions import FUNCTIONS
 from service.formula.tokens import Token
 
 CONSTANTS = {"pi": math.pi, "π": math.pi, "PI": math.pi, "Pi": math.pi, "e": math.e}
-KEYWORDS = frozenset(["None", "True", "False", "true", "false"])
+# Words of programming languages, which are refused with a remedy unless the request gives them a value.
+FOREIGN_WORDS = frozenset(["if", "else", "and", "or", "not", "for", "in", "mod"])
+KEYWORDS = FOREIGN_WORDS | {"None", "True", "False", "true", "false"}
 _NUMBERED = re.compile(r"(x_?)(0|[1-9][0-9]{0,6})")
 
 

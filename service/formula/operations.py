@@ -5,6 +5,7 @@ Each partial derivative is written in the form that keeps its digits at extreme 
 
 import math
 import operator
+from typing import Any
 
 import numpy as np
 
@@ -73,21 +74,18 @@ def _from_whole(out: Node, a: Node) -> Node:
     return a - out
 
 
-def _function(
-    names: str, *partials: Rule | None, corner: Rule | None = None, singular: Rule | None = None, fast: bool = False
-) -> Operation:
+def _function(names: str, *partials: Rule | None, **columns: Any) -> Operation:
     """A function that NumPy and numexpr both know by the last of its names."""
     spellings = tuple(names.split())
-    return Operation(
-        spellings,
-        numpy=getattr(np, spellings[-1]),
-        opcode=spellings[-1],
-        partials=partials,
-        corner=corner,
-        singular=singular,
-        vectorised=fast,
-        polynomial=corner is not None and singular is None,
-    )
+    return Operation(spellings, numpy=getattr(np, spellings[-1]), opcode=spellings[-1], partials=partials, **columns)
+
+
+def _logarithm(names: str, partial: Rule, singular: Rule = _itself) -> Operation:
+    return _function(names, partial, singular=singular, slope_outside=True, vectorised=True)
+
+
+def _piecewise(names: str, *partials: Rule | None, corner: Rule) -> Operation:
+    return _function(names, *partials, corner=corner, polynomial=True)
 
 
 def _arithmetic(symbol: str, function: Rule, opcode: str, *partials: Rule) -> Operation:
@@ -133,43 +131,46 @@ OPERATIONS: dict[str, Operation] = {
     "ne": _comparison("!=", "ne"),
     "sin": _function("sin", lambda _, a: a.call("cos")),
     "cos": _function("cos", lambda _, a: -a.call("sin")),
-    "tan": _function("tan", lambda out, a: 1 + out**2, singular=lambda _, a: a.call("cos"), fast=True),
-    "asin": _function("asin arcsin", lambda _, a: _inverse_root(a), singular=_from_one, fast=True),
-    "acos": _function("acos arccos", lambda _, a: -_inverse_root(a), singular=_from_one, fast=True),
-    "atan": _function("atan arctan", lambda _, a: 1 / (1 + a**2), fast=True),
-    "sinh": _function("sinh", lambda _, a: a.call("cosh"), fast=True),
-    "cosh": _function("cosh", lambda _, a: a.call("sinh"), fast=True),
-    "tanh": _function("tanh", lambda _, a: a.call("sech2"), fast=True),
-    "asinh": _function("asinh arcsinh", lambda _, a: 1 / a.call("hypot", 1), fast=True),
+    "tan": _function("tan", lambda out, a: 1 + out**2, singular=lambda _, a: a.call("cos"), vectorised=True),
+    "asin": _function("asin arcsin", lambda _, a: _inverse_root(a), singular=_from_one, vectorised=True),
+    "acos": _function("acos arccos", lambda _, a: -_inverse_root(a), singular=_from_one, vectorised=True),
+    "atan": _function("atan arctan", lambda _, a: 1 / (1 + a**2), vectorised=True),
+    "sinh": _function("sinh", lambda _, a: a.call("cosh"), vectorised=True),
+    "cosh": _function("cosh", lambda _, a: a.call("sinh"), vectorised=True),
+    "tanh": _function("tanh", lambda _, a: a.call("sech2"), vectorised=True),
+    "asinh": _function("asinh arcsinh", lambda _, a: 1 / a.call("hypot", 1), vectorised=True),
     "acosh": _function(
-        "acosh arccosh", lambda _, a: 1 / (a - 1).call("sqrt") / (a + 1).call("sqrt"), singular=_from_one, fast=True
+        "acosh arccosh",
+        lambda _, a: 1 / (a - 1).call("sqrt") / (a + 1).call("sqrt"),
+        singular=_from_one,
+        vectorised=True,
     ),
-    "atanh": _function("atanh arctanh", lambda _, a: 1 / ((1 - a) * (1 + a)), singular=_from_one, fast=True),
+    "atanh": _logarithm("atanh arctanh", lambda _, a: 1 / ((1 - a) * (1 + a)), singular=_from_one),
     "atan2": _function(
         "atan2 arctan2",
         lambda _, y, x: _over_squared_length(x, y, x),
         lambda _, y, x: -_over_squared_length(y, y, x),
         corner=lambda _, y, x: where(x.call("gt", 0), 1, y),
         singular=lambda _, y, x: y.call("hypot", x),
-        fast=True,
+        vectorised=True,
     ),
-    "exp": _function("exp", lambda out, a: out, fast=True),
-    "expm1": _function("expm1", lambda _, a: a.call("exp"), fast=True),
-    "log": _function("ln log", lambda _, a: 1 / a, singular=_itself, fast=True),
-    "log2": _function("log2", lambda _, a: 1 / math.log(2) / a, singular=_itself, fast=True),
-    "log10": _function("log10", lambda _, a: 1 / math.log(10) / a, singular=_itself, fast=True),
-    "log1p": _function("log1p", lambda _, a: 1 / (1 + a), singular=lambda _, a: 1 + a, fast=True),
+    "exp": _function("exp", lambda out, a: out, vectorised=True),
+    "expm1": _function("expm1", lambda _, a: a.call("exp"), vectorised=True),
+    "log": _logarithm("ln log", lambda _, a: 1 / a),
+    "log2": _logarithm("log2", lambda _, a: 1 / math.log(2) / a),
+    "log10": _logarithm("log10", lambda _, a: 1 / math.log(10) / a),
+    "log1p": _logarithm("log1p", lambda _, a: 1 / (1 + a), singular=lambda _, a: 1 + a),
     "sqrt": _function("sqrt", lambda out, a: 0.5 / out, singular=_itself),
     "cbrt": Operation(("cbrt",), numpy=np.cbrt, partials=(lambda out, a: 1 / (3 * out**2),), singular=_itself),
     "hypot": _function("hypot", lambda out, a, b: a / out, lambda out, a, b: b / out, singular=lambda out, *_: out),
-    "abs": _function("abs fabs absolute", lambda _, a: a.call("sign"), corner=_itself),
-    "sign": _function("sign", None, corner=_itself),
-    "floor": _function("floor", None, corner=_from_whole),
-    "ceil": _function("ceil", None, corner=_from_whole),
-    "maximum": _function(
+    "abs": _piecewise("abs fabs absolute", lambda _, a: a.call("sign"), corner=_itself),
+    "sign": _piecewise("sign", None, corner=_itself),
+    "floor": _piecewise("floor", None, corner=_from_whole),
+    "ceil": _piecewise("ceil", None, corner=_from_whole),
+    "maximum": _piecewise(
         "maximum", lambda _, a, b: a.call("gt", b), lambda _, a, b: b.call("ge", a), corner=_difference
     ),
-    "minimum": _function(
+    "minimum": _piecewise(
         "minimum", lambda _, a, b: b.call("gt", a), lambda _, a, b: a.call("ge", b), corner=_difference
     ),
     "where": Operation(
@@ -200,7 +201,8 @@ OPERATIONS: dict[str, Operation] = {
         expand=lambda _, a, b: where(a.call("eq", 0), 0, where(b.call("eq", 0), 0, a.call("mul", b))),
         partials=(lambda _, a, b: b, lambda _, a, b: a),
     ),
-    "copy": Operation(opcode="copy", partials=(lambda *_: 1,)),
+    # Keeps the operators from tidying its argument together with what uses it.
+    "copy": Operation(opcode="copy", expand=_itself),
     # if_gt(a, b, c, d) is c where a > b, else d. Comparisons and `where` expand to these.
     **{"if_" + name: Operation(opcode=name) for name in ("gt", "ge", "eq", "ne")},
 }

@@ -10,7 +10,7 @@ from service.errors import RequestError, shorten
 from service.formula import functions, structure
 from service.formula.functions import FUNCTIONS, elementwise
 from service.formula.graph import Graph, Node, ShapeError
-from service.formula.names import CONSTANTS, header_length
+from service.formula.names import CONSTANTS, FOREIGN_WORDS, header_length
 from service.formula.tokens import Token
 from service.limits import LIMITS, enforce
 
@@ -175,7 +175,7 @@ class _Parser:
             left = self.build(first, symbol, elementwise, "div" if divided else "mul", left, right)
 
     def starts_factor(self) -> bool:
-        if self.token.text in ("if", "and", "or", "not", "for", "mod") and self.token.text not in self.scope:
+        if self.token.text in FOREIGN_WORDS and self.token.text not in self.scope:
             self.fail(
                 f"A formula has no {self.token.text!r}. Write where(condition, a, b), or sum over an array.", self.token
             )

@@ -62,5 +62,6 @@ def _terms(node: Node, weight: Node, varying: set[Node]) -> list[tuple[Node, Nod
         return [(right, weight * left)]
     # w*r*r groups as (w*r)*r.
     if node.op == "mul" and left.op == "mul" and left.args[1] is right and left.args[0] not in varying:
-        return [(right.call("mul", right), weight * left.args[0])]
+        varying.add(square := right.call("mul", right))
+        return [(square, weight * left.args[0])]
     return []

@@ -77,7 +77,7 @@ class _Writer:
         self.last += 1
         return self.last
 
-    def compute(self, nodes: Sequence[Node], keep: Collection[Node], result: Node | None = None) -> list[int]:
+    def compute(self, nodes: Sequence[Node], keep: Collection[Node], targets: Mapping[Node, int]) -> list[int]:
         """Code for `nodes`, in order. Registers of those not in `keep` are reused after their last use."""
         registers = self.registers
         code: list[int] = []
@@ -90,7 +90,7 @@ class _Writer:
                 if arg in own and last_use[arg] is node:
                     own.remove(arg)
                     self.free.append(registers[arg])
-            target = registers[node] = 0 if node is result else self.allocate()
+            target = registers[node] = targets[node] if node in targets else self.allocate()
             if node not in keep:
                 own.add(node)
             code += ENCODERS[node.op](self.flag, target, *sources)
@@ -122,8 +122,8 @@ def assemble(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[No
     """A program that computes `nodes` in order. Several outputs must be scalars, and come as one vector."""
     writer = _Writer(inputs, operands, len(outputs))
     if len(outputs) == 1:
-        return writer.finish((writer.compute(nodes, (), outputs[0]), 1))
-    code = writer.compute(nodes, set(outputs))
+        return writer.finish((writer.compute(nodes, outputs, {outputs[0]: 0}), 1))
+    code = writer.compute(nodes, set(outputs), {})
     return writer.finish((code + writer.select([writer.registers[node] for node in outputs], 0), 1))
 
 
@@ -148,9 +148,16 @@ def assemble_loop(
         if not moving.isdisjoint(args):
             moving.add(node)
     fixed = [node for node, args in operands.items() if args and node not in moving]
-    start += writer.compute(fixed, set(fixed))
-    body = writer.compute([node for node, args in operands.items() if args and node in moving], set(updates.values()))
-    body += writer.copy(held, [writer.registers[update] for update in updates.values()])
+    start += writer.compute(fixed, set(fixed), {})
+    step = [node for node, args in operands.items() if args and node in moving]
+    # An update overwrites its state at once, unless something later in the step still reads that.
+    last_read = {arg: position for position, node in enumerate(step) for arg in operands[node]}
+    late = [state for state, update in updates.items() if step.index(update) < last_read.get(state, 0)]
+    in_place = {update: writer.registers[state] for state, update in updates.items() if state not in late}
+    body = writer.compute(step, set(updates.values()), in_place)
+    body += writer.copy(
+        *([writer.registers[node] for node in nodes] for nodes in (late, map(updates.__getitem__, late)))
+    )
     # Each lane repeats all the work, so two states share one, as the parts of a complex number.
     real, imaginary = held[::2], held[1::2] or held
     end = writer.select(real, real[0]) + writer.select(imaginary, imaginary[0])

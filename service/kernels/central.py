@@ -43,6 +43,9 @@ class CentralObjective(Objective):
     def first_order(self, x: Array) -> tuple[Array, Array]:
         return self.value(x), self._gradient(x)
 
+    def gradient_with_alarm(self, x: Array) -> tuple[Array, Array]:
+        return 0 * self.value(x), self._gradient(x)
+
     def second_order(self, x: Array) -> tuple[Array, Array, Array]:
         hessian = differences(self._gradient, x, self.h)
         return *self.first_order(x), (hessian + hessian.swapaxes(0, 1)) / 2

@@ -43,7 +43,7 @@ class Routine:
             plan, slots = self._prepare(x.ndim, 0 if direction is None else direction.ndim, wide)
             budget.expect(plan.work * count * 1e-9)
             # Many calls on short rows would cost more than the cache saves.
-            width = max(CHUNK_SIZE, min(plan.length * 2000, 10 * CHUNK_SIZE)) // plan.peak
+            width = max(CHUNK_SIZE, min(plan.length * 2000, 10 * CHUNK_SIZE)) // plan.held_per_point
             if width >= NARROWEST_CHUNK:
                 for start in range(0, count, width):
                     part = slice(start, start + width)

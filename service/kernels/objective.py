@@ -11,6 +11,7 @@ from service.formula.differentiate import Forward, RoundingBound
 from service.formula.graph import Node, walk
 from service.formula.layout import Layout
 from service.formula.scalarise import element_count, scalarise
+from service.formula.structure import total
 from service.kernels.compiled import Compiled
 from service.kernels.evaluator import Evaluator, Routine, directions
 from service.kernels.faults import Fault, find_fault
@@ -69,6 +70,17 @@ class Objective:
     def first_order(self, x: Array) -> tuple[Array, Array]:
         """Value and gradient."""
         flat = self.routine("gradient", lambda: [self.root, *self.gradient_nodes()])(x)
+        return flat[0], flat[1:]
+
+    def alarm_node(self) -> Node:
+        """Zero, or NaN where the value is undefined though the gradient may not show it. Cheaper than the value."""
+        zero = self.root.graph.constant(0)
+        nodes = [self.root] if self.has_corners else differentiate.partial_functions(self.root, self.compiled.variables)
+        together = functools.reduce(Node.__add__, map(total, nodes), zero)
+        return together.call("sub", together)
+
+    def gradient_with_alarm(self, x: Array) -> tuple[Array, Array]:
+        flat = self.routine("gradient with alarm", lambda: [self.alarm_node(), *self.gradient_nodes()])(x)
         return flat[0], flat[1:]
 
     def second_order(self, x: Array) -> tuple[Array, Array, Array]:

@@ -64,15 +64,18 @@ class Plan:
         self._last_readers: tuple[dict[int, Step], dict[int, Step]] = ({}, {})  # in the set-up; in a call
         self._sizes: dict[int, int] = {}
         self.work = 0
+        self._batched_slots: set[int] = set()
         for piece in partition(operands, outputs, varies, wide):
             self._add(piece, operands)
         self.batched = Varies.BY_BATCH in inputs.values()
         output_slots = [self._read(node, self.batched) for node in outputs]
         self._outputs = _fetcher(output_slots)
-        self.peak = self._release_slots(set(output_slots))
+        self._release_slots(set(output_slots))
+        enforce("max_working_size", self._most_held(self._sizes), "/function", "Send smaller arrays.")
+        self.held_per_point = self._most_held({slot: self._sizes[slot] for slot in self._batched_slots})
         self.length = len(self._setup) + len(self._steps)
         self._watchful = self.batched or self.work + CALL_WORK * self.length > LIGHT_WORK
-        del self._varies, self._slot_of, self._widened, self._last_readers, self._sizes
+        del self._varies, self._slot_of, self._widened, self._last_readers, self._sizes, self._batched_slots
 
     def prepare(self, data: Sequence[Array]) -> Slots:
         budget.expect(self.work * 1e-9)
@@ -114,6 +117,8 @@ class Plan:
         size = last.size
         if size > 1 or how == Varies.BY_BATCH:
             self._sizes[first] = size
+        if how == Varies.BY_BATCH:
+            self._batched_slots.add(first)
         self.work += sum(arg.size for arg in inputs) if last.op in STRUCTURES else size * len(piece.nodes)
 
     def _emit(self, function: Callable[..., Any], sources: list[int], how: Varies, results: int = 1) -> int:
@@ -135,20 +140,22 @@ class Plan:
             self._widened[node] = self._emit(_with_batch_axis, [self._slot_of[node]], how)
         return self._widened[node]
 
-    def _release_slots(self, outputs: set[int]) -> int:
-        """Free each array after its last reader, and return the most numbers that are then held at once."""
+    def _release_slots(self, outputs: set[int]) -> None:
+        """Free each array after its last reader."""
         last_reader = self._last_readers[0] | self._last_readers[1]
         for slot in self._sizes.keys() - outputs:
             last_reader[slot].expired.append(slot)
-        held = peak = 1
-        for step in self._setup + self._steps:
+
+    def _most_held(self, sizes: Mapping[int, int]) -> int:
+        """The most numbers that these slots hold at once."""
+        held = most = 1
+        for step in self._setup + self._steps if sizes else ():
             if isinstance(step.target, int):
-                held += self._sizes.get(step.target, 0)
-            peak = max(peak, held)
+                held += sizes.get(step.target, 0)
+            most = max(most, held)
             for slot in step.expired:
-                held -= self._sizes[slot]
-        enforce("max_working_size", peak, "/function", "Send smaller arrays.")
-        return peak
+                held -= sizes.get(slot, 0)
+        return most
 
 
 def _run_watchfully(steps: list[Step], slots: Slots) -> None:

@@ -1,0 +1,175 @@
+"""What people type is read as they meant it, or refused with the place and a remedy."""
+
+import math
+
+import pytest
+
+TYPED = {
+    "x^3": 8,
+    "-x^2": -4,
+    "3^x^2": 81,
+    "x^-1*4": 2,
+    "4 - -x": 6,
+    "5x²": 20,
+    "x⁻¹": 0.5,
+    "3(x+1)(x-1)": 9,
+    "x(x+1)": 6,
+    "2sin(x)cos(x)": math.sin(4),
+    "e^(2x)sin(x)": math.exp(4) * math.sin(2),
+    "2πx": 4 * math.pi,
+    "PI()*x": 2 * math.pi,
+    "Math.PI + Math.E*x": math.pi + 2 * math.e,
+    "numpy.sqrt(x) + SQRT(x) + Sqrt(x)": 3 * math.sqrt(2),
+    "6·x − 8÷x × 2": 4,
+    "（ｘ＋１）＊＊２": 9,
+    "\ufeffx\u00a0+\u200b1": 3,
+    "1_000x + 2e-1 + .5 + 3.": 2003.7,
+    "2e - x": 2 * math.e - 2,
+    "g(t) = t + 1": 3,
+    "y = 3x + 1": 7,
+    "u = x + 1 # shifted\r\n\r\nu = u*u;\nu +\n 1;": 10,
+    "(x\n + 1)": 3,
+    "1 < x ≤ 2": 1,
+    "3 > x > 2.5": 0,
+    "max(1, x, -5) + min(x, 0.5) + Math.max(x, 3)": 5.5,
+    "clip(x, 0, 1) + relu(-x)": 1,
+    "log(x)/LN(2) + LOG10(100)": 3,
+}
+
+
+@pytest.mark.parametrize(("text", "value"), TYPED.items())
+def test_typed_forms(service, text, value):
+    assert service.derivative(text, 2)["value"] == pytest.approx(value, rel=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("text", "position", "remedy"),
+    [
+        ("3/4x", 3, "(1/2)*x"),
+        ("1/2(x+1)", 3, "ambiguous"),
+        ("e^2x", 3, "e^(2*x)"),
+        ("1 + LOG(x)", 4, "log10"),
+        ("ATAN2(x, 1)", 0, "atan2(y, x)"),
+        ("x² + sinn(x)", 5, "Did you mean sin"),
+        ("sin x", 0, "sin(x)"),
+        ("sin^2(x)", 0, "sin(x)^2"),
+        ("log(x, 2)", 0, "log(x)/log(base)"),
+        ("((x + 1)", 0, "never closed"),
+        ("x + 1)", 5, "operator"),
+        ("x +", 3, "ends"),
+        ("1,5*x", 1, "1.5"),
+        ("x 2", 2, "*"),
+        ("|x|", 0, "abs"),
+        ("x % 2", 2, "floor"),
+        ("x // 2", 2, "floor"),
+        ("x if x > 0 else 0", 2, "where"),
+        ("eˣ", 1, "^"),
+        ("½x", 0, "/"),
+        ("0x10", 0, "decimal"),
+        ("1e999*x", 0, "too large"),
+        ("x\n+ 1", 0, "never used"),
+        ("f(x) = x; f(2)", 0, "Only the result"),
+        ("x.__class__", 1, ".T"),
+        ("   ", 3, "empty"),
+        ("😀 + x", 0, "Remove"),
+    ],
+)
+def test_refusals_give_the_place_and_a_remedy(service, text, position, remedy):
+    error = service.refusal("/derivative", text, at=2)
+    assert (error["pointer"], error["position"]) == ("/function", position)
+    assert remedy in error["detail"]
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ("sum(np.max(W, 1))", "axis="),
+        ("sum(sum(W, 0))", "axis="),
+        ("sum(v·v)", "@"),
+        ("sum(softmax(W))", "axis=1"),
+        ("sum(W[:, :1] - v)", "flat"),
+        ("v(1)", "v[...]"),
+        ("v[2]", "count from 0"),
+        ("sum(v[2:])", "empty"),
+        ("v[0.5]", "whole number"),
+        ("sum(W, axis=2)", "no axis 2"),
+        ("W @ v", "sum(...)"),
+        ("mean((v - mean)^2)", "rename"),
+    ],
+)
+def test_array_refusals(service, text, remedy):
+    at = {"W": [[1, 2], [3, 4]], "v": [1, 2], "mean": 1} if "mean" in text else {"W": [[1, 2], [3, 4]], "v": [1, 2]}
+    assert remedy in service.refusal("/gradient", text, at=at)["detail"]
+
+
+@pytest.mark.parametrize(
+    ("text", "at", "gradient"),
+    [
+        ("x2 + 10*x1", [0, 0], [10, 1]),
+        ("x_0 + 2*x_2", [0, 0, 0], [1, 0, 2]),
+        ("x₀ + 2x₁", [0, 0], [1, 2]),
+        ("z + 2*x", [0, 0, 0], [2, 0, 1]),
+        ("f(b, a) = a + 2*b", [0, 0], [2, 1]),
+        ("sum(W*W)", [[1, 2]], [[2, 4]]),
+        ("7", [1, 2], [0, 0]),
+        ("e*sin + 2*ｙ", {"e": 3, "sin": 5, "y": 0, "unused": 1}, {"e": 5, "sin": 3, "y": 2, "unused": 0}),
+    ],
+)
+def test_answers_take_the_form_of_the_point(service, text, at, gradient):
+    assert service.gradient(text, at)["gradient"] == gradient
+
+
+@pytest.mark.parametrize(("text", "at"), [("x1 + x2", [0, 0, 0]), ("x + y", [0, 0, 0]), ("a + b", [0, 0]), ("a*x", 1)])
+def test_a_list_with_two_readings_is_refused_with_the_object_to_send(service, text, at):
+    error = service.refusal("/gradient", text, at=at)
+    assert error["code"] == "ambiguous_point"
+    assert '": ...' in error["detail"]
+
+
+def test_a_name_cannot_be_both_a_variable_and_data(service):
+    assert service.refusal("/gradient", "a", at={"a": 1}, data={"a": 2})["pointer"] == "/data/a"
+
+
+@pytest.mark.parametrize(
+    ("text", "at", "words"),
+    [
+        ("1 + sqrt(x - 3)", 1, "sqrt(x - 3) is undefined"),
+        ("0*log(x)", -1, "log(x) is undefined"),
+        ("(x - 1)/(x - 1)", 1, "is undefined"),
+        ("2*exp(x)", 1000, "exp(x) overflows"),
+        ("where(x > 0, log(-x), sqrt(-x))", 1, "log(-x)"),
+        ("sum(log(x))", [1, 2, -3], "element [2]"),
+        ("9**9**9**9 + x", 1, "overflows"),
+    ],
+)
+def test_an_undefined_value_names_its_cause(service, text, at, words):
+    assert words in service.refusal("/gradient", text, at=at)["detail"]
+
+
+def test_size_is_not_bound_by_numexpr_or_recursion(service):
+    count = 3000
+    at = {f"v{i}": i / count for i in range(count)}
+    answer = service.gradient(" + ".join(f"{i + 1}*sin(v{i})" for i in range(count)), at)
+    assert answer["gradient"] == pytest.approx({name: (i + 1) * math.cos(at[name]) for i, name in enumerate(at)})
+
+
+def test_a_long_chain_of_definitions_differentiates_and_prints(service):
+    value, slope = 1.0, 1.0
+    for _ in range(2000):
+        value, slope = math.sin(value), slope * math.cos(value)
+    answer = service.derivative("u = x;" + "u = sin(u);" * 2000 + "u", 1, include=["formulas"])
+    assert answer["derivative"] == pytest.approx(slope)
+    assert service.derivative(answer["formulas"]["derivative"], 1)["value"] == pytest.approx(slope)
+
+
+def test_nesting_is_read_up_to_its_limit(service):
+    assert service.derivative("1+2*-(" * 200 + "x" + ")" * 200, 0)["derivative"] == 2.0**200
+    assert "max_nesting" in service.refusal("/derivative", "(" * 201 + "x" + ")" * 201, at=0)["detail"]
+
+
+@pytest.mark.parametrize(
+    ("text", "order", "printed"),
+    [("x^4 - 2x^2", 2, "12*x**2 - 4"), ("1/x", 2, "2/x**3"), ("pi*x^2", 1, "2*pi*x"), ("2^x", 1, "log(2)*2**x")],
+)
+def test_printed_derivatives_are_tidy(service, text, order, printed):
+    assert service.derivative(text, 1, order=order, include=["formulas"])["formulas"]["derivative"] == printed
