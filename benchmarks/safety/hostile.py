@@ -4,6 +4,8 @@ import resource
 import select
 import socket
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http.client import HTTPException, HTTPResponse
 
 import orjson
@@ -42,16 +44,26 @@ def _send(server: Server, path: str, request: object) -> Reply:
     return server.post(path, request if isinstance(request, bytes) else encode(request))
 
 
+@contextmanager
+def capped_worker() -> Iterator[Server]:
+    with serve() as server:
+        resource.prlimit(server.process.pid, resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+        yield server
+
+
+def next_request(server: Server) -> str:
+    return "works" if is_right_for_small(server.post("/derivative", SMALL)) else "FAILS"
+
+
 def main(*words: str) -> None:
     print_header("Request", "Reply", "Bytes", "Seconds", "Peak MB", "Next request")
     for name, (path, make) in (HOSTILE | {"an endless chunked body": ("/descent", lambda: None)}).items():
         if words and not any(word in name for word in words):
             continue
-        with serve() as server:
-            resource.prlimit(server.process.pid, resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+        with capped_worker() as server:
             try:
                 reply = _send(server, path, make())
-                after = "works" if is_right_for_small(server.post("/derivative", SMALL)) else "FAILS"
+                after = next_request(server)
                 print_row(name, _outcome(reply), len(reply.body), reply.seconds, server.peak_megabytes(), after)
             except (OSError, HTTPException) as error:
                 print_row(name, f"NO REPLY: {type(error).__name__}", "", "", "", "")

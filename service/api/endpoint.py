@@ -64,5 +64,7 @@ def _decode(body: bytes) -> object:
     try:
         return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:
+        if error.msg.startswith("Not enough memory"):
+            raise MemoryError from None
         detail = f"The body is not JSON in UTF-8: {error}. Put names and text in double quotes; NaN is not allowed."
         raise refusal(400, "not_json", detail) from None

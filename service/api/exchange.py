@@ -50,7 +50,8 @@ class Exchange:
                 if len(content) > PIECE_BYTES:
                     claim(len(content))
             except ProblemError as problem:
-                await self.refuse(problem)
+                # Its frames hold the whole request, in a cycle that only a full garbage collection would free.
+                await self.refuse(problem.with_traceback(None))
             except ClientLeftError:
                 pass
             except Exception:
@@ -91,12 +92,12 @@ class Exchange:
             allowance = IN_PLACE_SECONDS_WHEN_BUSY if self.admission.busy else IN_PLACE_SECONDS
             with suppress(budget.TooHeavyError):
                 return Budget(deadline, allowance).run(job)
-        return await self.compute_in_slot(
-            job, Budget(deadline), PROGRESS_SECONDS if media_type == forms.NDJSON else None
-        )
+        allowed = Budget(deadline)
+        work = asyncio.ensure_future(self.admission.run(allowed, job, len(body)))
+        return await self.watch(work, allowed, PROGRESS_SECONDS if media_type == forms.NDJSON else None)
 
-    async def compute_in_slot(self, job: Callable[[], bytes], allowed: Budget, progress_every: float | None) -> bytes:
-        work = asyncio.ensure_future(self.admission.run(allowed, job))
+    async def watch(self, work: "asyncio.Task[bytes]", allowed: Budget, progress_every: float | None) -> bytes:
+        """Waits for the work, and stops it if the client leaves."""
         # The body has been read, so the only message left is that the client has gone.
         left = asyncio.ensure_future(self.receive())
         try:

@@ -44,6 +44,7 @@ def bind(request: FormulaRequest, point: Point, pointer: str, sign: int = 1) -> 
     data = list(request.data.values())
     given = [*data, *point.values()] if isinstance(point, dict) else [*data, point]
     enforce("max_values", sum([array.size for array in given]), "/data" if data else pointer)
+    enforce("max_operations", len(given), "/data" if data else pointer, "Send many numbers as one list.")
     key = (request.function, _shapes(point) if isinstance(point, dict) else point.shape, _shapes(request.data))
     with CACHE.borrow(key, lambda: _compile(request, point, pointer)) as compiled:
         objective = Objective(Evaluator(compiled, data), sign)
@@ -62,10 +63,15 @@ def _compile(request: FormulaRequest, point: Point, pointer: str) -> Compiled:
             detail = f"{shorten(name)} is in both the point and data. Keep it in data only if it is held constant."
             raise RequestError("duplicate_name", detail, pointer_to("/data", data[name]))
         graph = Graph(OPERATIONS)
-        variables = [graph.input(name, shape) for name, shape in zip(variable_names, layout.shapes, strict=True)]
-        constants = [graph.input(name, request.data[given].shape) for name, given in data.items()]
-        scope = {node.param: node for node in (variables if readable else []) + constants}
-        root, spans = parse(request.function, tokens, graph, scope)
+        try:
+            variables = [graph.input(name, shape) for name, shape in zip(variable_names, layout.shapes, strict=True)]
+            constants = [graph.input(name, request.data[given].shape) for name, given in data.items()]
+            scope = {node.param: node for node in (variables if readable else []) + constants}
+            root, spans = parse(request.function, tokens, graph, scope)
+        except Exception:
+            # The cache never sees this graph, so it cannot free it.
+            graph.clear()
+            raise
     if root.size > 1:
         detail = f"The formula gives {describe_shape(root.shape)}, not one number. Wrap it in sum(...) or mean(...)."
         raise RequestError("not_a_number", detail, position=spans.get(root, (0,))[0])

@@ -1,13 +1,15 @@
 """Bodies, slots and streams, driven through ASGI so that each test decides when a client sends, reads or leaves."""
 
 import asyncio
+import gc
 import json
 import threading
+import tracemalloc
 
 import pytest
 
 from service import budget
-from service.api import exchange
+from service.api import admission, exchange
 from service.api.app import create_app
 from service.api.endpoint import Endpoint
 from service.limits import LIMITS
@@ -55,13 +57,13 @@ class Call:
 
 
 async def until(condition):
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(15):
         while not condition():
             await asyncio.sleep(0.002)
 
 
 class HeavyJob:
-    """Stands in for the work of the body `heavy`: it holds its slot until it is let go."""
+    """Stands in for the work of a body that begins `heavy`: it holds its slot until it is let go."""
 
     def __init__(self):
         self.running = self.steps = 0
@@ -88,7 +90,7 @@ def heavy(monkeypatch):
     job, real = HeavyJob(), Endpoint.answer
     monkeypatch.setattr(exchange, "PROGRESS_SECONDS", 0.005)
     monkeypatch.setattr(LIMITS, "max_seconds", 100)
-    monkeypatch.setattr(Endpoint, "answer", lambda *given: job() if given[1] == b"heavy" else real(*given))
+    monkeypatch.setattr(Endpoint, "answer", lambda *given: job() if given[1][:5] == b"heavy" else real(*given))
     yield job
     job.finish.set()
 
@@ -143,6 +145,14 @@ async def test_a_long_wait_for_a_slot_is_a_503(heavy):
     assert await running.status() == 200
 
 
+async def test_large_bodies_run_one_at_a_time(heavy):
+    app, large = create_app(Settings(slots=2, queue_seconds=0.01)), b"heavy".ljust(admission.LARGE_BODY + 1)
+    first, second, small = Call(app, large), Call(app, large), Call(app, b"heavy")
+    assert await second.status() == 503
+    heavy.finish.set()
+    assert (await first.status(), await small.status(), await Call(app, large).status()) == (200, 200, 200)
+
+
 async def test_a_small_request_needs_no_slot(heavy, monkeypatch):
     monkeypatch.setattr(exchange, "IN_PLACE_SECONDS_WHEN_BUSY", 0.5)
     app = one_slot(queue_length=0)
@@ -195,3 +205,29 @@ async def test_a_large_answer_goes_out_in_pieces(monkeypatch):
     call = Call(one_slot(), SMALL, path="/derivative")
     assert (await call.status(), call.lines()[0]["derivative"]) == (200, 20)
     assert max(len(message["body"]) for message in call.sent[1:]) == 7
+
+
+@pytest.mark.parametrize("ending", ["refused", "invalid", "not JSON", "answered", "left", "overloaded"])
+async def test_a_request_frees_its_memory_without_a_garbage_collection(heavy, ending):
+    fields = {"function": "sum(x)", "init_x": 1, "lr": 1, "data": {"a": [0.5] * 100_000}}
+    fields |= {
+        "refused": {"function": "+".join(f"sin({k}*x)" for k in range(2000)) + "+"},
+        "invalid": {"lr": "fast"},
+        "not JSON": {"lr": float("nan")},
+        "left": {"function": "sum((a - x)**2)", "lr": 1e-12, "step_num": 10**7},
+    }.get(ending, {})
+    app, body = one_slot(queue_seconds=0.01 if ending == "overloaded" else 30), json.dumps(fields).encode()
+    blocker = ending == "overloaded" and Call(app, b"heavy")
+    gc.disable()
+    tracemalloc.start()
+    try:
+        call = Call(app, body)
+        if ending == "left":
+            asyncio.get_running_loop().call_later(0.3, call.leave)
+        await call.task
+        await until(lambda: tracemalloc.get_traced_memory()[0] < len(body) / 2)
+        assert tracemalloc.get_traced_memory()[1] > len(body)
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert not (blocker and blocker.task.done())
