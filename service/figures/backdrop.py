@@ -10,12 +10,13 @@ from service.descent.box import Box
 from service.endpoints.view import View
 from service.figures import framing
 from service.figures.axis import LARGEST, Axis, Span
-from service.figures.chart import BLUE, INK, Boxes, Contours, Line, Mark, Panel
+from service.figures.chart import BLUE, INK, Boxes, Caption, Contours, Line, Mark, Panel
 from service.figures.sampler import Sampler
 
 CURVE_SAMPLES = 801
 GRID_SAMPLES = 161**2
 LEVELS = 13
+MOST_CROSSINGS = 40_000
 UNDEFINED, VEIL = "#d9d4cc", "#ffffffb8"
 
 
@@ -26,13 +27,18 @@ def curve_panel(sampler: Sampler, x: Span, name: str, marked: Array, view: View,
     values = sampler.values(places[None])
     y = framing.heights(values, marked).unless(view.y)
     panel = Panel(Axis(x, name), Axis(y, "value"))
-    if not sampler.gave_up:
-        starts, stops = np.flatnonzero(np.diff(np.isnan(values), prepend=False, append=False)).reshape(-1, 2).T
-        # A single missing sample is a pole or a hole, which the break in the curve shows.
-        if (wide := stops - starts > 1).any():
-            left, right = places[starts[wide]], places[stops[wide] - 1]
-            panel.marks.append(_no_value(left, right, y))
-        panel.marks.append(Line(*broken_at_jumps(places, values, y), colour, "function"))
+    if sampler.gave_up:
+        return _without_backdrop(panel)
+    starts, stops = np.flatnonzero(np.diff(np.isnan(values), prepend=False, append=False)).reshape(-1, 2).T
+    # A single missing sample is a pole or a hole, which the break in the curve shows.
+    if (wide := stops - starts > 1).any():
+        panel.marks.append(_no_value(places[starts[wide]], places[stops[wide] - 1], y))
+    panel.marks.append(Line(*broken_at_jumps(places, values, y), colour, "function"))
+    return panel
+
+
+def _without_backdrop(panel: Panel) -> Panel:
+    panel.marks.append(Caption(panel.x.span.middle, panel.y.span.low, "the function was too costly to draw"))
     return panel
 
 
@@ -60,13 +66,23 @@ def contour_panel(
     side = math.isqrt(sampler.affordable(GRID_SAMPLES))
     values = sampler.values(grid(x, y, side, side)).reshape(side, side)
     if sampler.gave_up:
-        return panel
+        return _without_backdrop(panel)
     if np.isnan(values).mean() > 2 / side:
         panel.marks.append(_no_value(np.array([x.low]), np.array([x.high]), y))
     if not np.isnan(values).all():
         heights = np.clip(sign * values, -LARGEST, LARGEST)
-        panel.marks.append(Contours(heights, _levels(heights), f"darker is {'lower' if sign > 0 else 'higher'}"))
+        levels = _levels(heights)
+        panel.marks.append(Contours(_calmed(heights, levels), levels, f"darker is {'lower' if sign > 0 else 'higher'}"))
     return panel
+
+
+def _calmed(heights: Array, levels: Array) -> Array:
+    """Fewer samples of a function that ripples faster than the grid, whose contours would take megabytes."""
+    while True:
+        bands = np.searchsorted(levels, heights)
+        if sum(np.abs(np.diff(bands, axis=axis)).sum() for axis in (0, 1)) <= MOST_CROSSINGS:
+            return heights
+        heights = heights[::2, ::2]
 
 
 def _levels(heights: Array) -> Array:

@@ -86,7 +86,8 @@ def _path_panel(
     for trail, (x, y) in zip(trails, paths, strict=True):
         if not trail.faint:
             panel.marks.append(Dots(x[:1], y[:1], INK, "start", 11, "ring"))
-            panel.marks.append(Dots(x[-1:], y[-1:], trail.colour, "end" * (len(trails) == 1), 7.5, "diamond"))
+            label = "end" if len(trails) == 1 and trail.status != "diverged" else ""
+            panel.marks.append(Dots(x[-1:], y[-1:], trail.colour, label, 7.5, "diamond"))
     if len(trails) == 1 and not request.starts:
         panel.marks += _first_step(panel, trails[0], *paths[0])
     if minima.size:

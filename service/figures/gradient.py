@@ -20,7 +20,7 @@ from service.figures.sampler import Sampler, flat_rows, layout_of, sampling
 from service.figures.trails import evenly
 from service.formula.layout import Layout
 
-FIELD_ARROWS = 230
+MOST_ARROWS, PIXELS_PER_ARROW = 400, 2200
 MOST_POINTS = 400
 MOST_BARS = 300
 # Pixels that a bar needs for its number.
@@ -54,7 +54,9 @@ def _field(sampler: Sampler, layout: Layout, x: Array, slopes: Array, view: View
         extent = framing.surroundings(sampler, x[0], slopes[0])
     shape = panel_shape(view, 1)
     panel = contour_panel(sampler, extent, layout.labels(), view, shape)
-    rows = max(3, round(math.sqrt(sampler.affordable(4 * FIELD_ARROWS) / 4 / shape)))
+    wanted = min(MOST_ARROWS, int(view.width * view.height / PIXELS_PER_ARROW))
+    # A gradient costs about four values.
+    rows = max(3, round(math.sqrt(sampler.affordable(4 * wanted) / 4 / shape)))
     columns = max(3, round(rows * shape))
     places = grid(panel.x.span.widened(1 - 1 / columns), panel.y.span.widened(1 - 1 / rows), columns, rows)
     downhill = -sampler.gradients(places)
@@ -65,7 +67,7 @@ def _field(sampler: Sampler, layout: Layout, x: Array, slopes: Array, view: View
         panel.marks.append(Arrows(places[0], places[1], downhill[0], downhill[1], lengths, INK + "b0", "downhill"))
     few = len(x) <= 10
     length = np.full(len(x), 0.17 if few else 0.06)
-    label = "minus the gradient" if np.nan_to_num(slopes).any() else ""
+    label = f"downhill from the point{'s' * (len(x) > 1)}" if np.nan_to_num(slopes).any() else ""
     panel.marks.append(Arrows(x[:, 0], x[:, 1], -slopes[:, 0], -slopes[:, 1], length, ACCENT, label, 4 if few else 2))
     panel.marks.append(Dots(x[:, 0], x[:, 1], ACCENT, size=10 if few else 4))
     return panel
