@@ -2,8 +2,7 @@ FROM python:3.13-slim AS build
 WORKDIR /source
 COPY requirements.lock ./
 RUN python -m venv /opt/descent && /opt/descent/bin/pip install --no-cache-dir --requirement requirements.lock
-COPY pyproject.toml LICENSE README.md ./
-COPY service service
+COPY . .
 RUN /opt/descent/bin/pip install --no-cache-dir --no-deps .
 
 FROM python:3.13-slim
