@@ -39,7 +39,7 @@ class Limit:
 
     value: Array
     error: Array
-    scale: Array  # of the samples that led to it
+    scale: Array  # of the terms that it was computed from
     defined: Array  # whether the function lives on this side
     infinite: Array
 
@@ -103,7 +103,7 @@ def _limit(samples: Array, noise: Array, usable: Array) -> Limit:
     return Limit(
         value,
         error,
-        np.fmax(scale, np.abs(near[..., 0])),
+        np.fmax(scale, noise[..., 0] / EPSILON),
         defined=np.asarray((~np.isnan(rungs[..., 8:])).any(axis=-1)),
         infinite=np.isinf(error) & restless.any(axis=-1) & ~wavering[..., 8:].any(axis=-1),
     )

@@ -1,16 +1,18 @@
 """The self-tuning optimizer: descend, then show that the point is a minimum or find a way on from it."""
 
+import math
+
 import numpy as np
 
 from service import budget
 from service.arrays import EPSILON, Array
-from service.descent import corners, curvature, limited_memory, probe, trust_region
+from service.descent import corners, curvature, gauss_newton, limited_memory, probe, trust_region
 from service.descent.box import Box
 from service.descent.curvature import Local
 from service.descent.history import Recorder, Thinning
-from service.descent.path import OutOfStepsError, Path
+from service.descent.path import Order, OutOfStepsError, Path
 from service.descent.verdict import Ending, Run
-from service.kernels.objective import Objective
+from service.kernels.objective import MOST_JACOBIAN_SIZE, Objective
 
 DEFAULT_STEPS = 10_000
 MOST_ROUNDS = 30
@@ -18,7 +20,6 @@ MOST_ROUNDS = 30
 CERTAIN = 1e-7
 # The fraction of the size of x by which a point that stopped for another reason is judged.
 DEFAULT_TOLERANCE = 1e-6
-MOST_JACOBIAN_SIZE = 8_000_000
 # If the limited-memory method cannot finish, a matrix of this many variables still can, slowly.
 MOST_RESCUED_VARIABLES = 1000
 # The r-algorithm takes about 100 gradients for each variable; on a smooth function it is a long shot.
@@ -28,7 +29,7 @@ NEARLY_ZERO = 1e-9
 
 def minimise(path: Path, tolerance: float | None = None) -> Run:
     try:
-        ending = _Search(path, tolerance or 0.0).run()
+        ending = _Search(path, tolerance or 0.0).run() if math.isfinite(path.value) else Ending.OUTSIDE
     except OutOfStepsError:
         ending = Ending.CAPPED
     except budget.OutOfTimeError:
@@ -53,7 +54,9 @@ def explore(objective: Objective, box: Box, start: Array, steps: int, extent: Ar
 class _Search:
     def __init__(self, path: Path, tolerance: float):
         self.path = path
-        self.enough = tolerance
+        self.tolerance = max(tolerance, CERTAIN)
+        # Stages stop at this relative step, until a point where one stopped fails its test.
+        self.enough = self.tolerance
         self.dense = curvature.is_small(path.objective)
         self.local: Local | None = None
 
@@ -63,12 +66,11 @@ class _Search:
             certain = self.descend()
             if certain and not path.objective.has_corners:
                 return Ending.MINIMUM
-            if self.enough and not certain:
+            if self.enough and not certain and self.dense:
                 self.enough = 0
                 continue
-            if path.objective is not path.objective.exact:
-                # Differences can take the run no further, and only exact derivatives can judge it.
-                path.objective = path.objective.exact
+            # Differences can take the run no further, and only exact derivatives can judge it.
+            if path.use_exact_derivatives():
                 continue
             ending = self.look_around(certain)
             if ending is Ending.STUCK and not self.dense and len(path.x) <= MOST_RESCUED_VARIABLES:
@@ -83,48 +85,53 @@ class _Search:
         path = self.path
         self.local = None
         if not self.dense:
-            while not limited_memory.descend(path, self.enough):
+            while not limited_memory.descend(path, self.enough * (self.enough > CERTAIN)):
                 # Conjugate gradients remember more than ten steps, and finish a stiff quadratic.
                 if not path.objective.has_corners:
-                    self.take_newton_step()
+                    self.take(self.examine().step[:, 0])
                     self.local = None
             return self.certify() or self.polish()
         squares = 0 < path.objective.residual_count * len(path.x) <= MOST_JACOBIAN_SIZE
-        if squares and trust_region.descend(path, True, self.enough) and self.certify():
-            return True
+        if squares and trust_region.descend(path, Order.SQUARES, self.enough):
+            step = gauss_newton.certain_step(path, self.tolerance)
+            if step is not None:
+                self.finish_with(step)
+            if step is not None or self.certify():
+                return True
         self.local = None
-        return trust_region.descend(path, False, self.enough) and self.certify()
+        return trust_region.descend(path, Order.SECOND, self.enough) and self.certify()
 
     def examine(self) -> Local:
         path = self.path
-        self.local = self.local or curvature.examine(path.objective.exact, path.x[:, None], path.box, self.dense)
+        if not self.local:
+            model = path.model(Order.SECOND) if self.dense and path.objective is path.objective.exact else None
+            known = (model.gradient[:, None], model.hessian[..., None]) if model else None
+            self.local = curvature.examine(path.objective.exact, path.x[:, None], path.box, self.dense, known)
         return self.local
 
     def certify(self) -> bool:
         path, local = self.path, self.examine()
-        tolerance = max(self.enough, CERTAIN)
         x, extent = path.x[:, None], path.extent[:, None]
-        certain = bool(curvature.certify(path.objective.exact, x, path.box, local, extent, tolerance)[0])
-        if certain and not self.enough and path.steps < path.most_steps and path.objective is path.objective.exact:
-            self.take_newton_step(1e-12)
+        certain = bool(curvature.certify(path.objective.exact, x, path.box, local, extent, self.tolerance)[0])
+        if certain:
+            self.finish_with(local.step[:, 0])
         return certain
 
-    def take_newton_step(self, shortest: float = 0.0) -> bool:
-        path, local = self.path, self.examine()
-        step = local.step[:, 0]
-        if not np.isfinite(step).all() or (np.abs(step) <= shortest * np.abs(path.x)).all():
-            return False
-        trial = path.box.clip(path.x + step)
-        value, gradient = path.first_order(trial)
-        if not value <= path.value + 1024 * EPSILON * abs(path.value):
-            return False
-        path.move(trial, (value, gradient))
-        return True
+    def finish_with(self, step: Array) -> None:
+        path = self.path
+        if self.tolerance == CERTAIN and path.steps < path.most_steps and path.objective is path.objective.exact:
+            self.take(step, EPSILON)
+
+    def take(self, step: Array, shortest: float = 0.0) -> bool:
+        """Take a Newton step, unless it is under this relative length or makes things worse."""
+        path = self.path
+        worthwhile = np.isfinite(step).all() and (np.abs(step) > shortest * np.abs(path.x)).any()
+        return bool(worthwhile) and path.move_unless_worse(path.box.clip(path.x + step))
 
     def polish(self) -> bool:
         """Newton's steps go on where a line search can no longer see a gain."""
         for _ in range(3):
-            if not self.take_newton_step(CERTAIN):
+            if not self.take(self.examine().step[:, 0], CERTAIN):
                 return False
             self.local = None
             if self.certify():

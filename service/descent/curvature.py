@@ -36,6 +36,7 @@ class Local:
     flat: Array  # those that have none; their stiffness is given as 1
     frozen: Array  # pressed on a bound, or unused
     directions: Array  # (variable, direction, point): the eigenvectors, or those that were found doubtful
+    gradient: Array
     hessian: Array | None = None
 
 
@@ -60,11 +61,12 @@ def unused(objective: Objective, x: Array, flat: Array) -> Array:
     return ignored
 
 
-def examine(objective: Objective, x: Array, box: Box, dense: bool) -> Local:
+def examine(objective: Objective, x: Array, box: Box, dense: bool, known: tuple[Array, Array] | None = None) -> Local:
+    """`known` may hold the gradients and Hessians."""
     if not dense:
         parts = [_examine_large(objective, column, box) for column in x.T]
         return Local(*(np.stack(field, axis=-1) for field in zip(*parts, strict=True)))
-    gradient, hessian = second_order(objective, x)
+    gradient, hessian = known or second_order(objective, x)
     budget.expect(hessian.size * len(x) * 1e-9)
     stiffness = np.sqrt(np.abs(hessian.diagonal().T))
     flat = ~((stiffness > 0) & (stiffness < np.inf))
@@ -81,7 +83,7 @@ def examine(objective: Objective, x: Array, box: Box, dense: bool) -> Local:
         sloping = flat & ~frozen & (gradient != 0)
         step[sloping], promised[sloping.any(axis=0)] = np.inf, np.inf
     directions = vectors.transpose(1, 2, 0) / stiffness[:, None]
-    return Local(step, promised, eigenvalues[:, 0], stiffness, flat, frozen, directions, hessian)
+    return Local(step, promised, eigenvalues[:, 0], stiffness, flat, frozen, directions, gradient, hessian)
 
 
 def _restricted(hessian: Array, stiffness: Array, frozen: Array) -> Array:
@@ -115,7 +117,8 @@ def _examine_large(objective: Objective, x: Array, box: Box) -> tuple[Array, ...
     promised = -slope @ (weights * newton.solution) / 2 if solved else np.inf
     directions = np.stack([weights * newton.softest, weights * hidden.softest, flat & ~frozen], axis=1)
     step = weights * newton.solution if solved else np.full(len(x), np.inf)
-    return (step, np.array(promised), np.array(least), np.where(weights > 0, stiffness, 1.0), flat, frozen, directions)
+    stiffness = np.where(weights > 0, stiffness, 1.0)
+    return step, np.array(promised), np.array(least), stiffness, flat, frozen, directions, gradient
 
 
 def sizes(local: Local, x: Array, extent: Array, tolerance: float) -> Array:
@@ -145,10 +148,9 @@ def is_steady(objective: Objective, x: Array, box: Box, local: Local, size: Arra
     if local.hessian is None:
         columns = zip(x.T, move.T, local.stiffness.T, local.frozen.T, strict=True)
         return np.array([_is_steady_large(objective, *column) for column in columns])
-    gradient = objective.first_order(x[:, 0] if x.shape[1] == 1 else x)[1].reshape(x.shape)
     moved_gradient, moved_hessian = second_order(objective, x + move)
     terms = np.where(move == 0, 0.0, local.hessian * move)
-    follows = np.abs(moved_gradient - gradient - terms.sum(axis=1)) <= STEADINESS * np.abs(terms).sum(axis=1)
+    follows = np.abs(moved_gradient - local.gradient - terms.sum(axis=1)) <= STEADINESS * np.abs(terms).sum(axis=1)
     # The change of curvature, in axes in which the curvature is the identity.
     here, there = (_restricted(hessian, local.stiffness, local.frozen) for hessian in (local.hessian, moved_hessian))
     vectors = (local.directions * local.stiffness[:, None]).transpose(2, 0, 1)

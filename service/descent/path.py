@@ -1,9 +1,13 @@
 """Where a self-tuning run stands. Its methods propose points; this records them and decides when to stop."""
 
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+
 import numpy as np
 
 from service import budget
-from service.arrays import Array
+from service.arrays import EPSILON, Array
 from service.descent.box import Box
 from service.descent.history import Recorder, lengths
 from service.descent.verdict import Ending, Run
@@ -20,16 +24,40 @@ class OutOfStepsError(Exception):
     pass
 
 
+class Order(Enum):
+    FIRST = auto()
+    SQUARES = auto()  # the Gauss-Newton Hessian, from residuals
+    SECOND = auto()
+
+
+@dataclass
+class Model:
+    value: float
+    gradient: Array
+    order: Order
+    hessian: Array
+    residuals: Array | None = None
+    jacobian: Array | None = None
+
+
 class Path:
     def __init__(self, objective: Objective, box: Box, start: Array, most_steps: int, recorder: Recorder):
         self.objective = objective
         self.box = box
         self.most_steps = most_steps
         self.steps = -1
+        self.x = start
+        self._model: Model | None = None
         self.extent = np.abs(start)  # the largest size that each number has had
         self.trail: list[tuple[float, Array]] = []
         self._recorder = recorder
         self._buffer: list[tuple[Array, float, Array]] = []
+        # What to evaluate at a new point: if the steps need a quick model anyway, the gradient comes from that.
+        self.order = Order.FIRST
+        if objective is objective.exact and objective.has_quick_jacobian:
+            self.order = Order.SQUARES
+        elif objective is objective.exact and objective.has_quick_hessian:
+            self.order = Order.SECOND
         self.move(start)
 
     def first_order(self, x: Array) -> tuple[float, Array]:
@@ -46,11 +74,58 @@ class Path:
         self.objective = Objective(objective.evaluator, objective.sign, guarded=True)
         return True
 
-    def move(self, x: Array, known: tuple[float, Array] | None = None) -> None:
-        """Step to `x`, whose value and gradient may be `known`."""
+    def evaluate(self, x: Array, order: Order) -> Model | None:
+        """None where the function, or a derivative that matters, is not finite."""
+        if order is Order.SQUARES:
+            value, residuals, jacobian = self.objective.residuals(x)
+            model = Model(
+                float(value), 2 * (jacobian @ residuals), order, 2 * (jacobian @ jacobian.T), residuals, jacobian
+            )
+        else:
+            value, gradient, hessian = self.objective.second_order(x)
+            model = Model(float(value), gradient, order, hessian)
+        if math.isfinite(model.value + model.hessian.sum() + model.gradient.sum()):
+            return model
+        if not math.isfinite(model.value):
+            return None
+        if self.guard():
+            return self.evaluate(x, order)
+        free = ~self.box.blocks(x, -model.gradient)
+        sound = np.isfinite(model.gradient[free]).all() and np.isfinite(model.hessian[np.ix_(free, free)]).all()
+        return model if sound else None
+
+    def model(self, order: Order) -> Model | None:
+        """At the present point."""
+        if not self._model or self._model.order is not order:
+            self._model = self.evaluate(self.x, order)
+        return self._model
+
+    def use_exact_derivatives(self) -> bool:
+        """False if it already does."""
+        switched = self.objective is not self.objective.exact
+        self.objective, self._model = self.objective.exact, None if switched else self._model
+        return switched
+
+    def _look(self, x: Array) -> Model | tuple[float, Array]:
+        return (self.order is not Order.FIRST and self.evaluate(x, self.order)) or self.first_order(x)
+
+    def move_unless_worse(self, x: Array) -> bool:
+        """For a step whose gain is below rounding."""
+        known = self._look(x)
+        no_worse = (known.value if isinstance(known, Model) else known[0]) <= self.value + 1024 * EPSILON * abs(
+            self.value
+        )
+        if no_worse:
+            self.move(x, known)
+        return no_worse
+
+    def move(self, x: Array, known: Model | tuple[float, Array] | None = None) -> None:
+        """Step to `x`, whose model, or value and gradient, may be `known`."""
         if self.steps >= self.most_steps:
             raise OutOfStepsError
-        self.value, self.gradient = known or self.first_order(x)
+        known = known or self._look(x)
+        self._model = known if isinstance(known, Model) else None
+        self.value, self.gradient = (known.value, known.gradient) if isinstance(known, Model) else known
         self.x = x
         self.steps += 1
         size = np.abs(x)

@@ -4,7 +4,7 @@ import numpy as np
 
 from service import budget
 from service.arrays import EPSILON, Array
-from service.descent import auto
+from service.descent import auto, curvature
 from service.descent.box import Box
 from service.kernels.objective import Objective
 
@@ -16,6 +16,10 @@ MOST_EXPLORED, EXPLORING_STEPS, EXPLORING_WORK = 4, 60, 100_000
 
 
 def _largest_curvature(objective: Objective, x: Array) -> Array:
+    if objective.has_quick_hessian:
+        hessians = np.nan_to_num(curvature.second_order(objective, x)[1].T, posinf=0, neginf=0)
+        largest: Array = np.abs(np.linalg.eigvalsh(hessians)).max(axis=1)
+        return largest
     vector = np.broadcast_to(1 + 0.9 * np.sin(np.arange(len(x)) ** 2.0)[:, None], x.shape)
     length = np.sqrt((vector * vector).sum(axis=0))
     for _ in range(POWER_ITERATIONS):

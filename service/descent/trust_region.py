@@ -5,13 +5,12 @@ step leaps across a pole or onto a plateau just because the curvature is slight.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from service import budget
 from service.arrays import EPSILON, Array
-from service.descent.path import Path
+from service.descent.path import Model, Order, Path
 
 STAGE_STEPS = 100
 FIRST_RADIUS = 0.3
@@ -21,36 +20,6 @@ ACCEPTABLE, POOR, GOOD = 1e-4, 0.25, 0.75
 MOST_GRAM_CONDITION = 1e10
 # Past these, squares overflow; the probe decides whether the fall has an end.
 FARTHEST, LOWEST = 1e140, -1e250
-# A step this short, and this much shorter than the last, leaves an error that is below rounding.
-FINAL_STEP, FINAL_SHRINKAGE = 1e-8, 0.01
-
-
-@dataclass
-class Model:
-    value: float
-    gradient: Array
-    hessian: Array
-    residuals: Array | None = None
-    jacobian: Array | None = None
-
-
-def _evaluate(path: Path, x: Array, least_squares: bool) -> Model | None:
-    """None where the function or a derivative that matters is not finite."""
-    if least_squares:
-        value, residuals, jacobian = path.objective.residuals(x)
-        model = Model(float(value), 2 * (jacobian @ residuals), 2 * (jacobian @ jacobian.T), residuals, jacobian)
-    else:
-        value, gradient, hessian = path.objective.second_order(x)
-        model = Model(float(value), gradient, hessian)
-    if math.isfinite(model.value + model.hessian.sum() + model.gradient.sum()):
-        return model
-    if not math.isfinite(model.value):
-        return None
-    if path.guard():
-        return _evaluate(path, x, least_squares)
-    free = ~path.box.blocks(x, -model.gradient)
-    sound = np.isfinite(model.gradient[free]).all() and np.isfinite(model.hessian[np.ix_(free, free)]).all()
-    return model if sound else None
 
 
 def _first_scale(path: Path, model: Model) -> Array:
@@ -108,34 +77,30 @@ def _within(curvatures: list[float], slopes: list[float], radius: float, value: 
     return step, not shift and not negative
 
 
-def descend(path: Path, least_squares: bool, enough: float) -> bool:
-    """Take a stage of steps. True if it came to rest, or its step fell under the relative length `enough`."""
-    model = _evaluate(path, path.x, least_squares)
+def descend(path: Path, order: Order, enough: float) -> bool:
+    """Take a stage of steps. True if it came to rest, or its next step is under the relative length `enough`."""
+    model = path.model(order)
     if model is None:
         return True
     scale = _first_scale(path, model)
-    radius = FIRST_RADIUS * (math.hypot(*(path.x / scale)) if path.x.all() else math.sqrt(len(scale)))
-    previous = 0.0
+    radius: float | None = FIRST_RADIUS * (math.hypot(*(path.x / scale)) if path.x.all() else math.sqrt(len(scale)))
     for _ in range(STAGE_STEPS):
         budget.check()
         try:
-            moved = _step(path, model, scale, radius, previous)
+            radius = radius and _step(path, order, scale, radius, enough)
         except np.linalg.LinAlgError:
             return True
-        if moved is None:
-            return True
-        model, radius, previous = moved
         size = np.abs(path.x)
         scale = np.maximum(scale, size)
-        if previous and previous <= enough * (size / scale).min():
-            return True
-        if path.value < LOWEST or size.max() > FARTHEST:
+        if not radius or path.value < LOWEST or size.max() > FARTHEST:
             return True
     return False
 
 
-def _step(path: Path, model: Model, scale: Array, radius: float, previous: float) -> tuple[Model, float, float] | None:
-    """Move once. Returns the new model, the radius, and the length of a full Newton step or 0; None at rest."""
+def _step(path: Path, order: Order, scale: Array, radius: float, enough: float) -> float | None:
+    """Move once, and return the next radius; None at rest."""
+    model = path.model(order)
+    assert model
     x, box, value = path.x, path.box, model.value
     free = ~box.blocks(x, -model.gradient) if box.bounded else None
     if free is not None and not free.any():
@@ -158,28 +123,24 @@ def _step(path: Path, model: Model, scale: Array, radius: float, previous: float
             if (trial != x + move).any():
                 part, newton = (trial - x)[free], False
                 gain = -part @ (model.gradient[free] + model.hessian[np.ix_(free, free)] @ part / 2)
-        if rest or (newton and length < min(FINAL_STEP, FINAL_SHRINKAGE * previous)):
-            _take_last_step(path, trial, newton)
+        if newton and length * length < enough:
+            size = np.where(np.abs(trial) <= 0.01 * np.abs(x), path.extent, np.abs(x))
+            if (np.abs(move) <= enough * size).all():
+                return None
+        if rest:
+            # The value can no longer show a gain, but Newton's step still gains digits of x.
+            if newton and (trial != x).any():
+                path.move_unless_worse(trial)
             return None
-        # A quick formula gives its derivatives with its value for little more; most trials are accepted.
-        least_squares = model.jacobian is not None
-        eager = least_squares or len(x) <= 3
-        promising = gain > 0 and (eager or value - path.objective.value(trial) > ACCEPTABLE * gain)
-        new = _evaluate(path, trial, least_squares) if promising and not path.is_behind_pole(trial) else None
+        # Most trials are accepted, so a dear model is all that is worth a look at the value first.
+        promising = gain > 0 and (order == path.order or value - path.objective.value(trial) > ACCEPTABLE * gain)
+        new = path.evaluate(trial, order) if promising and not path.is_behind_pole(trial) else None
         ratio = (value - new.value) / gain if new else -1.0
         if ratio < POOR:
             radius = length / 4
         elif ratio > GOOD:
             radius = max(radius, 2 * length)
         if new and ratio > ACCEPTABLE:
-            path.move(trial, (new.value, new.gradient))
-            return new, radius, length * newton
+            path.move(trial, new)
+            return radius
         budget.check()
-
-
-def _take_last_step(path: Path, trial: Array, newton: bool) -> None:
-    """The value can no longer show a gain, but Newton's step still gains digits of x."""
-    if newton and (trial != path.x).any():
-        value, gradient = path.first_order(trial)
-        if value <= path.value + 64 * EPSILON * abs(path.value):
-            path.move(trial, (value, gradient))

@@ -1,5 +1,7 @@
 """POST /descent"""
 
+import math
+
 import numpy as np
 
 from service import budget
@@ -58,6 +60,8 @@ def descent(request: DescentRequest) -> Answer:
             ]
         else:
             runs = run_all(problem, setups)
+            if not math.isfinite(runs[0].value):
+                raise undefined_at(objective, runs[0].x, start_pointer(request, 0))
             results = [_present(run, setup, layout, objective.sign) for run, setup in zip(runs, setups, strict=True)]
             index = best_of(runs)
             best, answer = runs[index], results[index]
@@ -78,6 +82,9 @@ def _check_starts(request: DescentRequest, objective: Objective, box: Box, setup
             f"{label} starts at {starts[row, column]:g}, outside [{box.low[row]:g}, {box.high[row]:g}]. Start inside."
         )
         raise RequestError("outside_bounds", detail, start_pointer(request, indices[column]))
+    # A lone run of auto evaluates its start by other routines, which spares compiling this one.
+    if len(setups) == 1 and setups[0].optimizer == "auto" and not request.starts:
+        return
     defined = np.isfinite(objective.first_order(starts)[0])
     if not defined.all():
         column = int(defined.argmin())

@@ -2,7 +2,7 @@
 
 import difflib
 import struct
-from itertools import chain
+from itertools import starmap
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
@@ -33,9 +33,11 @@ def _vector(numbers: list[float]) -> Array:
 
 
 def _matrix(rows: list[list[float]]) -> Array:
-    if len(set(map(len, rows))) > 1:
-        raise PydanticCustomError("ragged_matrix", "The rows of a matrix must have equal lengths")
-    return _vector(list(chain.from_iterable(rows))).reshape(len(rows), -1)
+    try:
+        packed = b"".join(starmap(struct.Struct(f"{len(rows[0])}d").pack, rows))
+    except struct.error:
+        raise PydanticCustomError("ragged_matrix", "The rows of a matrix must have equal lengths") from None
+    return np.frombuffer(packed).reshape(len(rows), -1)
 
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]

@@ -105,7 +105,7 @@ def _comparison(symbol: str, name: str) -> Operation:
 
 OPERATIONS: dict[str, Operation] = {
     "add": _arithmetic("+", operator.add, "add", lambda *_: 1, lambda *_: 1),
-    "sub": _arithmetic("-", operator.sub, "sub", lambda *_: 1, lambda *_: -1),
+    "sub": _arithmetic("-", operator.sub, "sub", lambda _, a, b: int(a is not b), lambda _, a, b: -int(a is not b)),
     "mul": _arithmetic("*", operator.mul, "mul", lambda _, a, b: b, lambda _, a, b: a),
     "neg": _arithmetic("-", operator.neg, "neg", lambda *_: -1),
     "div": Operation(

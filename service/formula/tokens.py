@@ -98,7 +98,7 @@ def tokenize(source: str) -> list[Token]:
                 deepest = depth
                 enforce("max_nesting", depth, "/function", "Name the inner parts: u = ...; f(u).", start)
         elif kind == "name":
-            word = plain_name(word)
+            word = word if text is source else plain_name(word)
         elif kind == "library":
             word = word.rpartition(".")[2]
         elif kind == "superscript":

@@ -13,6 +13,9 @@ from service.kernels.assembler import ENCODERS, MOST_INPUTS, MOST_LANES, Operand
 LONG_ARRAY = 128
 # Element-operations in one program: it cannot be interrupted, so this bounds how late a deadline is seen.
 MOST_PROGRAM_WORK = 20_000_000
+# Lanes repeat all of a program's work, and each node may need a register.
+FEW_LANES, MOST_NODES = 16, 180
+_EXPANDING = frozenset(op for op, row in OPERATIONS.items() if row.expand)
 
 
 class Varies(IntEnum):
@@ -38,20 +41,31 @@ def schedule(outputs: Sequence[Node]) -> dict[Node, tuple[Node, ...]]:
     done: dict[Node, tuple[Node, ...]] = {}
     stack = list(reversed(outputs))
     while stack:
-        node = stack[-1]
-        args = entered.get(node)
-        if args is None:
-            args = entered[node] = tuple(map(lower, node.args))
-            stack += [arg for arg in reversed(args) if arg not in entered]
-            if not len(entered) % 4096:
-                budget.check()
-        else:
-            done.setdefault(stack.pop(), args)
+        node = stack.pop()
+        if node in entered:
+            done[node] = entered[node]
+            continue
+        args = node.args
+        for arg in args:
+            if arg.op in _EXPANDING:
+                args = tuple(map(lower, args))
+                break
+        entered[node] = args
+        stack.append(node)
+        for arg in reversed(args):
+            if not arg.args:
+                entered[arg] = done[arg] = ()
+            elif arg not in entered:
+                stack.append(arg)
+        if not len(entered) % 1024:
+            budget.check()
     return done
 
 
 def partition(operands: Operands, outputs: Sequence[Node], varies: Mapping[Node, Varies], wide: bool) -> list[Piece]:
     """The calls to make, in order. `wide` says that the batch is long."""
+    if whole := _as_one_program(operands, outputs, varies):
+        return [whole]
     levels: dict[Node, int] = {}
     # What must agree between a node and its argument if they are to share a program; None if it cannot fuse.
     kinds: dict[Node, object] = {}
@@ -83,6 +97,16 @@ def partition(operands: Operands, outputs: Sequence[Node], varies: Mapping[Node,
         piece.outputs = [node for node in piece.nodes if readers[node] is not piece]
     budget.check()
     return sorted(pieces + trees, key=lambda piece: piece.level)
+
+
+def _as_one_program(operands: Operands, outputs: Sequence[Node], varies: Mapping[Node, Varies]) -> Piece | None:
+    """A short formula of scalars needs no planning, which would take longer than all else in its request."""
+    nodes = [node for node, args in operands.items() if args]
+    results = [node for node in dict.fromkeys(outputs) if node.args]
+    fits = 0 < len(results) <= FEW_LANES and len(nodes) <= MOST_NODES and len(operands) - len(nodes) <= MOST_INPUTS
+    if not fits or max([varies[node] for node in results]) != Varies.BY_CALL or varies[nodes[-1]] != Varies.BY_CALL:
+        return None
+    return None if any(node.shape or node.op not in ENCODERS for node in nodes) else Piece(nodes, results, True)
 
 
 def _lanes(nodes: Iterable[Node], level: int, operands: Operands, owners: dict[Node, Piece]) -> list[Piece]:

@@ -19,6 +19,7 @@ from service.kernels.faults import Fault, find_fault
 # Up to this many scalar variables, each column of a matrix can be a graph of its own. That compiles more
 # slowly than a batch of directions, and runs faster on long data.
 MOST_WRITTEN_COLUMNS = 16
+MOST_JACOBIAN_SIZE = 8_000_000
 LONG_DATA = 20_000
 MOST_SCALARISED_NODES = 150
 
@@ -32,6 +33,12 @@ class Objective:
         self.guarded = guarded
         self.size = compiled.layout.size
         self.root = compiled.root if sign > 0 else compiled.root.graph.apply("neg", compiled.root)
+        self._has_few_scalars = compiled.layout.all_scalars and self.size <= MOST_WRITTEN_COLUMNS
+        self.has_quick_hessian = self._has_few_scalars and self.size <= 3
+
+    @property
+    def has_quick_jacobian(self) -> bool:
+        return self._has_few_scalars and 0 < self.residual_count * self.size <= MOST_JACOBIAN_SIZE
 
     @property
     def exact(self) -> "Objective":
@@ -86,7 +93,7 @@ class Objective:
     def second_order(self, x: Array) -> tuple[Array, Array, Array]:
         """Value, gradient and Hessian."""
         n = self.size
-        if self.compiled.layout.all_scalars and (n <= 3 or (n <= MOST_WRITTEN_COLUMNS and self.work > LONG_DATA)):
+        if self.has_quick_hessian or (self._has_few_scalars and self.work > LONG_DATA):
             flat = self.routine("hessian", self._hessian_nodes)(x)
             return flat[0], flat[1 : n + 1], flat[_symmetric_positions(n)]
         if x.ndim == 1:
@@ -111,7 +118,7 @@ class Objective:
     def residuals(self, x: Array) -> tuple[Array, Array, Array]:
         """Value, residuals, and the Jacobian with a row for each variable."""
         count, residuals = self.residual_count, self._residual_nodes
-        if self.compiled.layout.all_scalars and self.size <= MOST_WRITTEN_COLUMNS:
+        if self._has_few_scalars:
             flat = self.routine("jacobian", lambda: [self.root, *residuals(), *self._columns(residuals())])(x)
             return flat[0], flat[1 : count + 1], flat[count + 1 :].reshape(self.size, count)
         flat = self.routine("residuals", lambda: [self.root, *residuals()])(x)
@@ -125,7 +132,7 @@ class Objective:
 
     def singular_distances(self, x: Array) -> Array:
         """Numbers, such as denominators, that change sign where a step crosses a singular point."""
-        return self.evaluator.routine("singular distances", lambda: self.trouble_spots("singular"))(x)
+        return self.evaluator.routine("singular distances", lambda: _factors(self.trouble_spots("singular")))(x)
 
     def rounding_error(self, x: Array) -> float:
         """A first-order bound on the rounding error of the value."""
@@ -157,6 +164,19 @@ class Objective:
         gradient = self.gradient_nodes()
         rows = [self._by(variable).of(gradient[row:]) for row, variable in enumerate(self.compiled.variables)]
         return [self.root, *gradient, *(entry for row in rows for entry in row)]
+
+
+def _factors(nodes: list[Node]) -> list[Node]:
+    """Products taken apart, since two factors can change sign in one step."""
+    factors, seen = [], set(nodes)
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        parts = node.args if node.op in ("mul", "div") else node.args[:1] if node.op in ("pow", "abs") else ()
+        factors += [] if parts else [node]
+        pending += [part for part in dict.fromkeys(parts) if part not in seen]
+        seen.update(parts)
+    return factors
 
 
 @functools.cache

@@ -1,0 +1,45 @@
+"""Show that a least-squares fit is at a minimum, without compiling its Hessian.
+
+In axes in which the Gauss-Newton curvature is the identity, the gradient's response to a small move is the
+true Hessian. If that is near the identity too, the function curves up all round, and steadily.
+"""
+
+import numpy as np
+
+from service import budget
+from service.arrays import Array
+from service.descent.path import Order, Path
+
+# Worse conditioned than this, a difference of gradients has too few digits.
+LEAST_EIGENVALUE = 1e-7
+# The move is this many times the tolerance, so that it passes the minimum that the step predicts.
+REACH = 4
+MOST_DEPARTURE = 0.5
+
+
+def certain_step(path: Path, tolerance: float) -> Array | None:
+    """Newton's step, if it is within `tolerance` of x's size and leads to a minimum. None proves nothing."""
+    model, x = path.model(Order.SQUARES), path.x
+    if not model or path.order is not Order.SQUARES or not x.all():
+        return None
+    stiffness = np.sqrt(model.hessian.diagonal())
+    if not (stiffness.all() and np.isfinite(stiffness).all()):
+        return None
+    eigenvalues, vectors = np.linalg.eigh(model.hessian / stiffness / stiffness[:, None])
+    if eigenvalues[0] < LEAST_EIGENVALUE:
+        return None
+    axes = vectors / np.sqrt(eigenvalues) / stiffness[:, None]
+    lengths = REACH * tolerance / np.abs(axes / x[:, None]).max(axis=0)
+    responses = []
+    for axis, length in zip(axes.T, lengths, strict=True):
+        budget.check()
+        point = x + length * axis
+        if path.box.bounded and (path.box.clip(point) != point).any():
+            return None
+        _, residuals, jacobian = path.objective.residuals(point)
+        responses.append((2 * (jacobian @ residuals) - model.gradient) @ axes / length)
+    hessian = np.array(responses)
+    if not np.linalg.norm(hessian - np.eye(len(x))) < MOST_DEPARTURE:
+        return None
+    step: Array = -axes @ np.linalg.solve(hessian, model.gradient @ axes)
+    return step if (np.abs(step) <= tolerance * np.abs(x)).all() else None
