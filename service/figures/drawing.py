@@ -62,7 +62,14 @@ def draw(chart: Chart, view: View, file_type: str) -> bytes:
         options: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if file_type == "png" else {}
         dots = PIXELS_PER_INCH * view.scale
         figure.savefig(file, format=file_type, dpi=dots, metadata=_METADATA[file_type], **options)
+        _dismantle(figure)
     return file.getvalue()
+
+
+def _dismantle(figure: Figure) -> None:
+    """Artists refer to each other and to the pixel buffer, so these would pile up until a full garbage collection."""
+    for artist in figure.findobj():
+        vars(artist).clear()
 
 
 def _fitted(text: str, pixels: float, points: float = TEXT_POINTS) -> str:

@@ -1,5 +1,6 @@
 """Figures as a client gets them."""
 
+import gc
 import io
 import os
 import subprocess
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import pytest
+from matplotlib.backends.backend_agg import RendererAgg
 from PIL import Image
 
 SVG, PNG = "image/svg+xml", "image/png"
@@ -103,6 +105,16 @@ def test_figures_drawn_at_once_equal_those_drawn_alone(client, media_type):
     rates = [0.1, 1, 10, 0.3] * 2
     with ThreadPoolExecutor(2) as threads:
         assert list(threads.map(draw, rates)) == list(map(draw, rates[:4])) * 2
+
+
+def test_pixel_buffers_do_not_wait_for_the_garbage_collector(client):
+    gc.collect()
+    gc.disable()
+    try:
+        figure(client, "/descent", BOWL, PNG)
+        assert not [kept for kept in gc.get_objects() if type(kept) is RendererAgg]
+    finally:
+        gc.enable()
 
 
 def test_matplotlib_loads_on_first_use_without_pyplot_or_a_home(tmp_path):
