@@ -1,6 +1,8 @@
 """The OpenAPI document is current, and real answers keep to it."""
 
+import copy
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +13,8 @@ from service.api.endpoint import ENDPOINTS
 
 FILE = Path(__file__).parents[2] / "openapi" / "openapi.json"
 DOCUMENT = json.loads(FILE.read_text())
+EXAMPLES = os.environ.get("SCHEMATHESIS_EXAMPLES", "40")
+FORMULAS = ["sum(x**2)", "sum(abs(x))", "sum(log(x))", "sum(1/x)", "sum(exp(x))", "sum((sin(x) - 2)**2)", "max(x)", "1"]
 BOWL = {"function": "x**2 + 2*y**2", "init_x": [1, 2]}
 LINE = {"function": "sum((y - a*t - b)**2)", "data": {"t": [1, 2, 3], "y": [2, 4, 7]}, "init_x": {"a": 1, "b": 0}}
 EXTRAS = {"include": ["formulas", "hessian"]}
@@ -53,9 +57,29 @@ def test_answers_keep_to_their_models(client, path, fields):
     assert answer.model_dump(exclude_unset=True) == reply.json()
 
 
-def test_generated_requests_get_documented_replies(server, tmp_path):
+def run_schemathesis(file, url, folder, *more):
     # A request can fit the schema and still be no formula, so acceptance is not checked.
-    options = "--checks all --exclude-checks positive_data_acceptance --seed 1 --max-examples 40 --no-color"
-    command = [sys.executable, "-m", "schemathesis.cli", "run", FILE, "--url", server, *options.split()]
-    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
-    assert run.returncode == 0, run.stdout[-6000:] + run.stderr
+    options = "--checks all --exclude-checks positive_data_acceptance --seed 1 --no-color"
+    command = [sys.executable, "-m", "schemathesis.cli", "run", file, "--url", url, *options.split(), *more]
+    return subprocess.run([*command, "--max-examples", EXAMPLES], cwd=folder, capture_output=True, text=True)
+
+
+def test_generated_requests_get_documented_replies(server, tmp_path):
+    run = run_schemathesis(FILE, server, tmp_path)
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+def test_generated_requests_with_real_formulas_get_documented_replies(server, tmp_path):
+    """Random text is seldom a formula or a name, so the test above seldom gets past the parser."""
+    narrowed = copy.deepcopy(DOCUMENT)
+    schemas = narrowed["components"]["schemas"]
+    schemas["Point"] = schemas["Values"]
+    for endpoint in ENDPOINTS.values():
+        schema = schemas[endpoint.request_model.__name__]
+        schema["properties"] |= {"function": {"enum": FORMULAS}, "time_limit": {"const": 0.05}}
+        schema["required"] = ["function", "time_limit", *sorted({"at", "init_x"} & schema["properties"].keys())]
+        for name in ("data", "bounds", "starts", "options", "points", "view"):
+            schema["properties"].pop(name, None)
+    (tmp_path / "narrowed.json").write_text(json.dumps(narrowed))
+    run = run_schemathesis("narrowed.json", server, tmp_path, "--mode", "positive", "--phases", "fuzzing")
+    assert run.returncode == 0, run.stdout + run.stderr
