@@ -17,6 +17,7 @@ BUFFER_WORK = 1_000_000
 BUFFER_ROWS = 32
 # Past this, the trail holds the largest of x's numbers instead of all of them.
 LONGEST_TRAIL_POINT = 200
+LONGEST_TRAIL = 2000
 APPROACH = 1 - 16.0 ** -np.arange(1, 9)
 
 
@@ -131,6 +132,8 @@ class Path:
         size = np.abs(x)
         self.extent = np.maximum(self.extent, size)
         self.trail.append((self.value, size if len(x) <= LONGEST_TRAIL_POINT else size.max(keepdims=True)))
+        if len(self.trail) > LONGEST_TRAIL:
+            del self.trail[2:-1:2]
         self._buffer.append((x, self.value, self.gradient))
         if len(self._buffer) == BUFFER_ROWS or len(self._buffer) * self.objective.work > BUFFER_WORK:
             self._flush()

@@ -14,10 +14,8 @@ from service.formula.structure import Axes, reduce, spread
 
 def elementwise(op: str, *args: Node) -> Node:
     """An element-wise operation as a formula's author means it."""
-    shapes = [arg.shape for arg in args if arg.shape]
-    for shape in shapes:
-        if len(shape) == 1 and shape[0] > 1 and (shape[0], 1) in shapes:
-            n = shape[0]
+    for arg in args:
+        if len(arg.shape) == 1 and (n := arg.shape[0]) > 1 and any(other.shape == (n, 1) for other in args):
             raise ShapeError(
                 f"a {n} x 1 column with a flat vector of {n} would make a {n} x {n} matrix; send both flat, "
                 "or write c[:, 0] to flatten the column, or v[None, :] to ask for the matrix"

@@ -63,7 +63,7 @@ def _masks(lanes: int, batched: bool) -> tuple[Array, ...]:
 class _Writer:
     """Registers are the output, the masks, the inputs, one flag, then temporaries."""
 
-    def __init__(self, inputs: Sequence[Node], operands: Operands, lanes: int, batched: bool = False):
+    def __init__(self, inputs: Sequence[Node], operands: Operands, lanes: int, batched: bool):
         self.masks = _masks(lanes, batched)
         self.operands = operands
         self.registers = {node: register for register, node in enumerate(inputs, 1 + len(self.masks))}
@@ -118,9 +118,11 @@ class _Writer:
         return functools.partial(program, *self.masks) if self.masks else program
 
 
-def assemble(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node], operands: Operands) -> Program:
-    """A program that computes `nodes` in order. Several outputs must be scalars, and come as one vector."""
-    writer = _Writer(inputs, operands, len(outputs))
+def assemble(
+    inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node], operands: Operands, batched: bool
+) -> Program:
+    """A program that computes `nodes` in order. Several outputs must be scalars, and come as rows."""
+    writer = _Writer(inputs, operands, len(outputs), batched)
     if len(outputs) == 1:
         return writer.finish((writer.compute(nodes, outputs, {outputs[0]: 0}), 1))
     code = writer.compute(nodes, set(outputs), {})

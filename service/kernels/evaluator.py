@@ -8,7 +8,7 @@ from service import budget
 from service.arrays import Array
 from service.formula.graph import Node
 from service.kernels.compiled import BYTES_PER_CALL, Compiled
-from service.kernels.fusion import LONG_ARRAY, Varies
+from service.kernels.fusion import LONG_ARRAY, Batch, Varies
 from service.kernels.plan import Plan, Slots
 from service.limits import enforce
 
@@ -24,13 +24,13 @@ class Routine:
     def __init__(self, evaluator: "Evaluator", key: Hashable, outputs: Sequence[Node]):
         self._compiled = evaluator.compiled
         self._data = evaluator.data
-        self._always_fused = evaluator.always_fused
+        self._long = Batch.LONG_FUSED if evaluator.always_fused else Batch.LONG
         self._key = key
         self._outputs = outputs
         self._scalars = not any(node.shape for node in outputs)
         self._sizes = [1] * len(outputs) if self._scalars else [node.size for node in outputs]
         self.size = sum(self._sizes)
-        self._prepared: dict[tuple[int, int, bool], tuple[Plan, Slots]] = {}
+        self._prepared: dict[tuple[int, int, Batch], tuple[Plan, Slots]] = {}
 
     def __call__(self, x: Array, direction: Array | None = None) -> Array:
         if x.ndim == 1 and (direction is None or direction.ndim == 1):
@@ -39,8 +39,8 @@ class Routine:
         enforce("max_working_size", self.size * count, "/function", "Send fewer points, or smaller arrays.")
         out = np.empty((self.size, count))
         if count > 1:
-            wide = count >= LONG_ARRAY and not self._always_fused
-            plan, slots = self._prepare(x.ndim, 0 if direction is None else direction.ndim, wide)
+            batch = Batch.SHORT if count < LONG_ARRAY else self._long
+            plan, slots = self._prepare(x.ndim, 0 if direction is None else direction.ndim, batch)
             budget.expect(plan.work * count * 1e-9)
             # Many calls on short rows would cost more than the cache saves.
             width = max(CHUNK_SIZE, min(plan.length * 2000, 10 * CHUNK_SIZE)) // plan.held_per_point
@@ -58,7 +58,7 @@ class Routine:
         return out
 
     def _single(self, x: Array, direction: Array | None) -> Array:
-        plan, slots = self._prepare(1, direction is not None, False)
+        plan, slots = self._prepare(1, direction is not None, Batch.SHORT)
         results = plan.run(slots, self._arguments(x, direction is not None and direction))
         if self._scalars:
             return np.array(results)
@@ -75,20 +75,20 @@ class Routine:
             out[row : row + size] = result.reshape(size, -1) if result.ndim > 2 else result
             row += size
 
-    def _prepare(self, point_rank: int, direction_rank: int, wide: bool) -> tuple[Plan, Slots]:
-        variant = (point_rank, direction_rank, wide)
+    def _prepare(self, point_rank: int, direction_rank: int, batch: Batch) -> tuple[Plan, Slots]:
+        variant = (point_rank, direction_rank, batch)
         prepared = self._prepared.get(variant)
         if not prepared:
             plan = self._compiled.memo((self._key, variant), lambda: self._compile(*variant))
             prepared = self._prepared[variant] = (plan, plan.prepare(self._data))
         return prepared
 
-    def _compile(self, point_rank: int, direction_rank: int, wide: bool) -> Plan:
+    def _compile(self, point_rank: int, direction_rank: int, batch: Batch) -> Plan:
         compiled = self._compiled
         inputs = dict.fromkeys(compiled.data, Varies.NEVER) | dict.fromkeys(compiled.variables, Varies(point_rank))
         if direction_rank:
             inputs |= dict.fromkeys(directions(compiled).values(), Varies(direction_rank))
-        plan = Plan(self._outputs, inputs, wide)
+        plan = Plan(self._outputs, inputs, batch)
         compiled.program_bytes += BYTES_PER_CALL * (plan.length + 1) + 150 * len(inputs)
         return plan
 

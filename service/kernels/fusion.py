@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, auto
 
 from service import budget
 from service.formula.graph import Node
@@ -22,6 +22,14 @@ class Varies(IntEnum):
     NEVER = 0  # depends on data alone, so it is computed once for a request
     BY_CALL = 1
     BY_BATCH = 2  # has the batch axis
+
+
+class Batch(IntEnum):
+    """The length of the batch, as far as it changes a plan."""
+
+    SHORT = auto()  # or none at all
+    LONG = auto()
+    LONG_FUSED = auto()  # kept in numexpr, so that a point gives the same bits as it does alone
 
 
 @dataclass
@@ -62,9 +70,9 @@ def schedule(outputs: Sequence[Node]) -> dict[Node, tuple[Node, ...]]:
     return done
 
 
-def partition(operands: Operands, outputs: Sequence[Node], varies: Mapping[Node, Varies], wide: bool) -> list[Piece]:
-    """The calls to make, in order. `wide` says that the batch is long."""
-    if whole := _as_one_program(operands, outputs, varies):
+def partition(operands: Operands, outputs: Sequence[Node], varies: Mapping[Node, Varies], batch: Batch) -> list[Piece]:
+    """The calls to make, in order."""
+    if batch is Batch.SHORT and (whole := _as_one_program(operands, outputs, varies)):
         return [whole]
     levels: dict[Node, int] = {}
     # What must agree between a node and its argument if they are to share a program; None if it cannot fuse.
@@ -76,7 +84,7 @@ def partition(operands: Operands, outputs: Sequence[Node], varies: Mapping[Node,
             kinds[node], levels[node] = None, 0
             continue
         how = varies[node]
-        long = (wide and how == Varies.BY_BATCH) or (node.shape and node.size >= LONG_ARRAY)
+        long = (batch is Batch.LONG and how == Varies.BY_BATCH) or (node.shape and node.size >= LONG_ARRAY)
         fusable = node.op in ENCODERS and not (long and OPERATIONS[node.op].vectorised)
         kind = kinds[node] = (node.shape, how) if fusable else None
         level = levels[node] = max([levels[arg] + (kind is None or kinds[arg] != kind) for arg in args])
@@ -104,7 +112,7 @@ def _as_one_program(operands: Operands, outputs: Sequence[Node], varies: Mapping
     nodes = [node for node, args in operands.items() if args]
     results = [node for node in dict.fromkeys(outputs) if node.args]
     fits = 0 < len(results) <= FEW_LANES and len(nodes) <= MOST_NODES and len(operands) - len(nodes) <= MOST_INPUTS
-    if not fits or max([varies[node] for node in results]) != Varies.BY_CALL or varies[nodes[-1]] != Varies.BY_CALL:
+    if not fits or varies[nodes[-1]] != max([Varies.BY_CALL, *[varies[node] for node in results]]):
         return None
     return None if any(node.shape or node.op not in ENCODERS for node in nodes) else Piece(nodes, results, True)
 

@@ -144,7 +144,9 @@ class Objective:
 
     def scalarised(self) -> "Objective | None":
         """The same function of scalars alone, with the same bits in any batch; None if that is too long."""
-        compiled = self.compiled.memo("scalarised", lambda: _scalarised(self.compiled))
+        compiled: Compiled | None = self.compiled
+        if not self.compiled.memo("only scalars", lambda: _has_only_scalars(self.compiled)):
+            compiled = self.compiled.memo("scalarised", lambda: _scalarised(self.compiled))
         if compiled is None:
             return None
         data = [np.array(number) for array in self.evaluator.data for number in array.flat]
@@ -187,6 +189,11 @@ def _symmetric_positions(n: int) -> Array:
     return np.maximum(positions, positions.T)
 
 
+def _has_only_scalars(compiled: Compiled) -> bool:
+    nodes = walk([compiled.root, *compiled.variables, *compiled.data])
+    return len(nodes) <= MOST_SCALARISED_NODES and not any(node.shape for node in nodes)
+
+
 def _scalarised(compiled: Compiled) -> Compiled | None:
     inputs = [*compiled.variables, *compiled.data]
     if max(element_count(compiled.root), sum(node.size for node in inputs)) > MOST_SCALARISED_NODES:
@@ -195,8 +202,7 @@ def _scalarised(compiled: Compiled) -> Compiled | None:
     elements = {
         node: [graph.input(f"{node.param}[{i}]") for i in range(node.size)] if node.shape else [node] for node in inputs
     }
-    has_arrays = any(node.shape for node in walk([compiled.root]))
-    root = scalarise(compiled.root, elements) if has_arrays else compiled.root
+    root = scalarise(compiled.root, elements)
     if root is None:
         return None
     variables, data = ([e for node in nodes for e in elements[node]] for nodes in (compiled.variables, compiled.data))

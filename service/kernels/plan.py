@@ -12,7 +12,7 @@ from service.formula.graph import Node
 from service.formula.operations import OPERATIONS
 from service.formula.structure import STRUCTURES
 from service.kernels.assembler import Operands, assemble
-from service.kernels.fusion import Piece, Varies, partition, schedule
+from service.kernels.fusion import Batch, Piece, Varies, partition, schedule
 from service.limits import enforce
 
 # Under this much work a call is over so soon that it need not watch the clock or free memory as it goes.
@@ -43,7 +43,7 @@ def _with_batch_axis(array: Array) -> Array:
 class Plan:
     """Holds no request's values: `prepare` returns slots that do, and `run` works on a copy of them."""
 
-    def __init__(self, outputs: Sequence[Node], inputs: Mapping[Node, Varies], wide: bool = False):
+    def __init__(self, outputs: Sequence[Node], inputs: Mapping[Node, Varies], batch: Batch):
         """`inputs` lists the data first, then the arguments of a call."""
         outputs = list(map(outputs[0].graph.lower, outputs))
         operands = schedule(outputs)
@@ -65,7 +65,7 @@ class Plan:
         self._sizes: dict[int, int] = {}
         self.work = 0
         self._batched_slots: set[int] = set()
-        for piece in partition(operands, outputs, varies, wide):
+        for piece in partition(operands, outputs, varies, batch):
             self._add(piece, operands)
         self.batched = Varies.BY_BATCH in inputs.values()
         output_slots = [self._read(node, self.batched) for node in outputs]
@@ -110,7 +110,7 @@ class Plan:
         else:
             inside = set(piece.nodes)
             inputs = list({arg: None for node in piece.nodes for arg in operands[node] if arg not in inside})
-            function = assemble(inputs, piece.nodes, piece.outputs, operands)
+            function = assemble(inputs, piece.nodes, piece.outputs, operands, batched)
         first = self._emit(function, [self._read(node, batched) for node in inputs], how, len(piece.outputs))
         for slot, node in enumerate(piece.outputs, first):
             self._slot_of[node] = slot
