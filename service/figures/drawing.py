@@ -128,7 +128,7 @@ def _add_panel(
 ) -> dict[str, Artist]:
     """Returns a sample of each labelled mark."""
     height = max(cell_height - PANEL_MARGINS[1], 16)
-    y_ticks = panel.y.ticks(max(3, int(height / 48)))
+    y_ticks = panel.y.ticks(max(3, int(height / 38)))
     left = min(42 + LETTER * max(map(len, y_ticks.values()), default=0), cell_width / 2)
     width = cell_width - left - 22
     x, y = corner[0] + left, corner[1] + PANEL_MARGINS[1] - 8
