@@ -158,8 +158,17 @@ class Judge:
         falling = ~convex & ~growing & ~swinging & (last < values[-2]) & (growth >= 1)
         falling[falling] = self._falls_for_ever(x[:, falling], move[:, falling]) if falling.any() else False
         frozen = ~move.any(axis=0) & ~convex
-        choices = [Ending.OVERSHOOTING, Ending.OSCILLATING, Ending.UNBOUNDED, Ending.STUCK, Ending.ON_THE_WAY]
-        chosen = np.array([growing, swinging, falling, frozen, np.ones_like(frozen)]).argmax(axis=0).tolist()
+        # It turns back at nearly its last pace; after a gentler turn, it is soon there.
+        zigzagging = turning & ((move * move).sum(axis=0) > 0.5 * ((tail[-2] - tail[0]) ** 2).sum(axis=0)) & ~resting
+        signs = {
+            Ending.OVERSHOOTING: growing,
+            Ending.OSCILLATING: swinging,
+            Ending.UNBOUNDED: falling,
+            Ending.STUCK: frozen,
+            Ending.ZIGZAGGING: zigzagging & (half > 1),
+            Ending.ON_THE_WAY: np.ones_like(frozen),
+        }
+        choices, chosen = list(signs), np.array(list(signs.values())).argmax(axis=0).tolist()
         return [
             ending if ending and (choice or ending is Ending.MINIMUM) else choices[choice]
             for ending, choice in zip(endings, chosen, strict=True)

@@ -12,7 +12,7 @@ POWER_ITERATIONS = 8
 TRIAL_STEPS = 12
 MOST_TRIALS = 40
 # For this many starts, the curvature at the minimum that each leads to is looked up as well.
-MOST_EXPLORED, EXPLORING_STEPS, EXPLORING_WORK = 4, 60, 100_000
+MOST_EXPLORED, EXPLORING_STEPS, EXPLORING_WORK = 4, 300, 100_000
 
 
 def _largest_curvature(objective: Objective, x: Array) -> Array:
@@ -38,9 +38,11 @@ def suggest(objective: Objective, box: Box, starts: Array) -> Array:
     Descent is stable below twice that reciprocal, which leaves room for sharper curvature on the way.
     """
     sharpest = _largest_curvature(objective, starts)
+    hopeless = np.zeros(len(sharpest), bool)
     if starts.shape[1] <= MOST_EXPLORED and objective.work <= EXPLORING_WORK:
         ends = [auto.explore(objective, box, start, EXPLORING_STEPS) for start in starts.T]
-        reached = np.array([end.ending.status in ("converged", "max_steps") for end in ends])
+        hopeless = np.array([end.ending.status == "diverged" for end in ends])
+        reached = np.array([end.ending.status == "converged" for end in ends])
         sharpest = np.maximum(sharpest, reached * _largest_curvature(objective, np.array([end.x for end in ends]).T))
     first_value, first_gradient = objective.first_order(starts)
     # With no curvature to go by, cross a tenth of the way to the origin.
@@ -57,4 +59,4 @@ def suggest(objective: Objective, box: Box, starts: Array) -> Array:
         if (descends | ~np.isfinite(rates)).all():
             break
         rates = np.where(descends, rates, _two_digits(rates / 3))
-    return np.where(descends & (rates > 0) & np.isfinite(rates), rates, np.nan)
+    return np.where(descends & ~hopeless & (rates > 0) & np.isfinite(rates), rates, np.nan)

@@ -21,7 +21,7 @@ from service.kernels.objective import Objective
 DEFAULT_STEPS = 10
 # A rate this many times under the suggested one is far too small.
 CRAWLING = 100
-_TOO_LARGE = (Ending.OSCILLATING, Ending.OVERSHOOTING, Ending.OVERFLOW, Ending.OUTSIDE)
+_TOO_LARGE = (Ending.ZIGZAGGING, Ending.OSCILLATING, Ending.OVERSHOOTING, Ending.OVERFLOW, Ending.OUTSIDE)
 
 
 @dataclass(slots=True)

@@ -22,6 +22,7 @@ class Ending(Enum):
         "max_steps",
         "The steps ran out before a {minimum} was reached. Raise step_num, or use optimizer auto with no lr.",
     )
+    ZIGZAGGING = "max_steps", "Each step jumps across the {minimum}, and gets only a little closer. Lower lr."
     CRAWLING = "max_steps", "The rate is so small that the point barely moved. Raise lr."
     CAPPED = "max_steps", "The steps ran out before a {minimum} was reached. Raise step_num, or start closer."
     OSCILLATING = "oscillating", "Each step jumps across the {minimum} and gets no closer. Lower lr."

@@ -57,6 +57,7 @@ _REMEDIES = {
     "{": "Group with round brackets.",
     "\\": "LaTeX is not read; write it as in a program, such as sin(x)/2.",
     "?": "Write where(condition, a, b).",
+    "'": "Send the function itself to /derivative, with order for a higher derivative.",
     "°": "Angles are in radians; write x*pi/180.",
     _UNREADABLE: "Write it with ^ or /.",
 }

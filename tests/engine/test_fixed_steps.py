@@ -93,11 +93,22 @@ def test_verdicts(service, status, text, start, settings):
 
 @pytest.mark.parametrize(
     ("text", "start", "lr"),
-    [("x^2", 1, 1), ("1e8*(x - 2)^2", 0, 1e-20), (ROSENBROCK, [0, 0], 0.1), ("x*log(x)", 2, 5), ("x^4 + x^2", 3, 1)],
+    [
+        ("x^2", 1, 1),
+        ("x^2", 3, 0.99),
+        ("1e8*(x - 2)^2", 0, 1e-20),
+        (ROSENBROCK, [0, 0], 0.1),
+        ("x*log(x)", 2, 5),
+        ("x^4 + x^2", 3, 1),
+    ],
 )
 def test_the_suggested_rate_works(service, text, start, lr):
     suggested = service.descent(text, start, lr=lr)["suggested_lr"]
     assert service.descent(text, start, lr=suggested, step_num=60_000, history_every=0)["status"] == "converged"
+
+
+def test_no_rate_is_suggested_where_there_is_no_minimum(service):
+    assert "suggested_lr" not in service.descent("log(x) + log(y)", [1, 2], lr=0.1, step_num=100)
 
 
 @pytest.mark.parametrize("size", [1, 200])
