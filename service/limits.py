@@ -31,6 +31,8 @@ class Limits(BaseSettings):
 
 
 LIMITS = Limits()
+# A name in an answer takes about the time and memory of this many numbers, and counts as that.
+NUMBERS_PER_NAME = 10
 
 
 def enforce(limit: str, amount: float, pointer: str, remedy: str = "", position: int | None = None) -> None:

@@ -17,7 +17,7 @@ LARGEST = [
     "a million `runs`",
     "order 10 at 2 million points",
     "`auto` on 2 million variables",
-    "200 long names in 10,000 `runs`",
+    "20 long names in 10,000 `runs`",
 ]
 
 

@@ -11,15 +11,18 @@ from benchmarks.table import print_header, print_row
 CLIENTS = 16
 SECONDS = 25
 PROBE_PAUSE = 0.01
+# Too small to change the answer. Compiling them is pure Python, which gives up the interpreter only when made to.
+TERMS = "+".join(f"sin({k}*x[0])" for k in range(10_000))
 HEAVY = {
-    "1 KB": ENDLESS,
-    "0.9 MB": ENDLESS | {"init_x": [1.0] * 225_000},
+    "300 variables": ENDLESS,
+    "225,000 variables (0.9 MB)": ENDLESS | {"init_x": [1.0] * 225_000},
+    "10,000 terms": ENDLESS | {"function": f"sum(x**2) + 1e-300*({TERMS})", "init_x": [1.0]},
 }
 
 
 def main() -> None:
-    print_header("Heavy body", "Request", "Right", "503", "Other", "Median ms", "99% ms", "Slowest ms")
-    for size, request in HEAVY.items():
+    print_header("Descent", "Request", "Right", "503", "Other", "Median ms", "99% ms", "Slowest ms")
+    for kind, request in HEAVY.items():
         with serve() as server, ThreadPoolExecutor(CLIENTS + 2) as pool:
             port, body = server.connection.port, encode(request)
             heavy = [pool.submit(repeat, port, "/descent", body, SECONDS) for _ in range(CLIENTS)]
@@ -31,4 +34,4 @@ def main() -> None:
                 ("heavy `/descent`", [reply for client in heavy for reply in client.result()], is_right_for_endless),
             ]:
                 times = np.percentile([1000 * reply.seconds for reply in replies], [50, 99, 100])
-                print_row(size, name, *tally(replies, is_right), *times)
+                print_row(kind, name, *tally(replies, is_right), *times)

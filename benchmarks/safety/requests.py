@@ -99,9 +99,9 @@ HOSTILE: dict[str, Case] = {
     "500,000 one-number matrices": ("/gradient", filled(b'"points":[', b"[[1]]", 500_000, b"]")),
     "a million rows of two numbers": ("/gradient", filled(b'"at":[', b"[1.23456789012,1.23456789012]", 10**6, b"]")),
     "a 32 MB name": case("/descent", "1", lambda: {"init_x": {"a" * 32 * 10**6: 1}, "runs": [{}] * 10_000}),
-    "200 long names in 10,000 `runs`": case(
+    "20 long names in 10,000 `runs`": case(
         "/descent",
         "1",
-        lambda: {"init_x": {name.ljust(64, "_"): 1 for name in named(200)}, "runs": [{}] * 10_000, "history_every": 0},
+        lambda: {"init_x": {name.ljust(64, "_"): 1 for name in named(20)}, "runs": [{}] * 10_000, "history_every": 0},
     ),
 }

@@ -13,12 +13,15 @@ from service.endpoints.requests import DescentRequest
 from service.endpoints.setups import first_start
 from service.figures.sampler import flat_rows, layout_of
 from service.figures.trails import with_history
+from service.limits import NUMBERS_PER_NAME, enforce
 
 _OWN_COLUMNS = frozenset(["run", "step", "value", "gradient_norm"])
 
 
 def as_csv(endpoint: Callable[[DescentRequest], Answer], request: DescentRequest) -> bytes:
-    labels = layout_of(request, *first_start(request)).labels()
+    layout = layout_of(request, *first_start(request))
+    enforce("max_answer_size", NUMBERS_PER_NAME * layout.size, "/init_x", "There are too many columns; ask for JSON.")
+    labels = layout.labels()
     answer = endpoint(with_history(request))
     tables = []
     for index, run in enumerate(answer.get("runs", [answer])):

@@ -19,7 +19,7 @@ from service.endpoints.setups import first_start, read_box, read_setups, start_p
 from service.errors import RequestError, shorten
 from service.formula.layout import Layout
 from service.kernels.objective import Objective
-from service.limits import enforce
+from service.limits import NUMBERS_PER_NAME, enforce
 
 
 def descent(request: DescentRequest) -> Answer:
@@ -33,9 +33,8 @@ def descent(request: DescentRequest) -> Answer:
     with bind(request, *first_start(request), sign=-1 if request.maximize else 1) as objective:
         layout = objective.compiled.layout
         if (request.starts or count) > 1:
-            enforce(
-                "max_answer_size", (request.starts or count) * layout.size, "/starts" if request.starts else "/runs"
-            )
+            each = max(layout.size, NUMBERS_PER_NAME * len(layout.names) if layout.form == "object" else 0)
+            enforce("max_answer_size", (request.starts or count) * each, "/starts" if request.starts else "/runs")
         setups, box = read_setups(request, layout), read_box(request, layout)
         extras: Answer = {"notes": []}
         with budget.overtime():

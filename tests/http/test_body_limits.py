@@ -28,6 +28,19 @@ def test_a_name_too_long_to_repeat_in_an_answer_is_refused(client):
 
 
 @pytest.mark.parametrize(
+    ("accept", "fields"),
+    [
+        ("application/json", {"init_x": {f"v{k}": 1 for k in range(200)}, "runs": [{}] * 10_000}),
+        ("text/csv", {"init_x": [1] * 300_000}),
+    ],
+)
+def test_names_count_towards_the_size_of_an_answer(client, accept, fields):
+    reply = client.post("/descent", json={"function": "1", **fields}, headers={"Accept": accept})
+    assert reply.status_code == 422
+    assert "(max_answer_size)" in reply.json()["detail"]
+
+
+@pytest.mark.parametrize(
     ("body", "status"),
     [
         (b"[" * 100_000 + b"]" * 100_000, 400),
