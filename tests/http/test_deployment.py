@@ -1,0 +1,41 @@
+"""The manual and the deployment files agree with what the code declares."""
+
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from service.api.server import KEEP_ALIVE_SECONDS
+from service.limits import Limits
+from service.settings import Settings
+
+ROOT = Path(__file__).parents[2]
+
+
+def row(name, field):
+    default = f"{field.default:,}" if isinstance(field.default, int | float) else "none"
+    return f"| `DESCENT_{name.upper()}` | {default} | {field.description} |"
+
+
+def test_the_manual_lists_every_setting_and_limit():
+    manual = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8")
+    declared = [row(*item) for model in (Settings, Limits) for item in model.model_fields.items()]
+    assert re.findall(r"^\| `DESCENT_.*", manual, re.MULTILINE) == declared
+
+
+def test_compose_publishes_on_loopback_only():
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"].values()
+    assert {port.split(":")[0] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
+
+
+def test_nginx_closes_an_idle_connection_before_the_service_does():
+    (seconds,) = re.findall(r"keepalive_timeout (\d+)s", (ROOT / "deploy" / "nginx.conf").read_text())
+    assert int(seconds) < KEEP_ALIVE_SECONDS
+
+
+@pytest.mark.parametrize("lock", ["requirements.lock", "requirements-dev.lock"])
+def test_a_lock_file_holds_only_pins(lock):
+    lines = [line for line in (ROOT / lock).read_text().splitlines() if not line.startswith("#")]
+    assert lines
+    assert [line for line in lines if not re.fullmatch(r"[\w-]+==[\w.]+( ; [^/]+)?", line)] == []
