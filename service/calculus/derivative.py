@@ -41,7 +41,7 @@ def exact_derivatives(objective: Objective, at: Array, order: int) -> Derivative
     doubtful = np.flatnonzero(np.isfinite(orders[0]) & (on_corner | ~np.isfinite(orders).all(axis=0)))
     outcomes = np.zeros(orders.shape, int)
     if doubtful.size:
-        guarded = Objective(objective.evaluator, guarded=True)
+        guarded = objective.with_guard()
         routine = guarded.routine(
             f"order {order}", lambda: [*tower(guarded, order), spots.singular_points_met(guarded)]
         )

@@ -64,7 +64,7 @@ def gradients(objective: Objective, x: Array, with_hessian: bool) -> Gradients:
 def _take_care(
     objective: Objective, x: Array, found: Gradients, points: Array, on_corner: Array, doubtful: Array
 ) -> None:
-    guarded = Objective(objective.evaluator, guarded=True)
+    guarded = objective.with_guard()
     again = _evaluate(guarded, x[:, points], found.hessians is not None)
     found.gradients[:, points] = again.gradients
     if found.hessians is not None:
@@ -84,6 +84,17 @@ def _take_care(
         for first in range(0, len(axes), width):
             budget.check()
             settle(guarded, x, found, points[columns[first : first + width]], axes[first : first + width])
+    if found.hessians is not None and on_corner.any():
+        _void_mixed_entries(guarded, x, found.hessians, points[on_corner])
+
+
+def _void_mixed_entries(guarded: Objective, x: Array, hessians: Array, points: Array) -> None:
+    """Along an axis, abs(x*y) stays on its corner. Off the axes, its mixed entries are seen not to settle."""
+    here = x[:, points]
+    move = np.where(here == 0, 1, np.abs(here)) * np.random.default_rng(0).uniform(0.5, 1, (len(x), 1))
+    far, near = (np.abs(guarded.second_order(here + d * move)[2] - hessians[..., points]) for d in (1e-4, 1e-12))
+    apart = (near > far / 2) & (near > 1e-6 * np.abs(hessians[..., points])) & ~np.eye(len(x), dtype=bool)[..., None]
+    hessians[..., points] = np.where(apart, np.nan, hessians[..., points])
 
 
 def _climb(guarded: Objective, x: Array, direction: Array, second: bool = False) -> sides.Ladder:

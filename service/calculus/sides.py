@@ -23,6 +23,8 @@ SAMPLES = OFFSETS.size
 SLOWEST_SHRINKAGE = 0.99
 # A limit that is less sure than this, relative to its size, is not reported.
 LEAST_ACCURACY = 1e-6
+# An error within this factor of the rounding far from the point owes nothing to cancellation near it.
+PLAIN_ROUNDING = 100
 
 
 class Outcome(IntEnum):
@@ -39,7 +41,7 @@ class Limit:
 
     value: Array
     error: Array
-    scale: Array  # of the terms that it was computed from
+    scale: Array  # beside which an error counts, if the limit is 0
     defined: Array  # whether the function lives on this side
     infinite: Array
 
@@ -91,7 +93,7 @@ def _limit(samples: Array, noise: Array, usable: Array) -> Limit:
     estimates = near + gain * step
     errors = np.abs(np.diff(estimates, axis=-1, prepend=np.inf)) + blur * (1 + np.abs(gain)) ** 2
     # While the samples still move and do not slow down, no coarser rung has seen the limit.
-    restless = (np.abs(step) > blur) & (np.abs(ratio) >= SLOWEST_SHRINKAGE) | np.isinf(near)
+    restless = (np.abs(step) > blur) & (np.abs(ratio) >= SLOWEST_SHRINKAGE)
     agrees = (estimates - errors <= _from_the_end(np.fmin, estimates + 4 * errors)) & (
         estimates + errors >= _from_the_end(np.fmax, estimates - 4 * errors)
     )
@@ -103,7 +105,7 @@ def _limit(samples: Array, noise: Array, usable: Array) -> Limit:
     return Limit(
         value,
         error,
-        np.fmax(scale, noise[..., 0] / EPSILON),
+        np.fmax(np.fmax(scale, np.abs(near[..., 0])), PLAIN_ROUNDING * noise[..., 0] / LEAST_ACCURACY),
         defined=np.asarray((~np.isnan(rungs[..., 8:])).any(axis=-1)),
         infinite=np.isinf(error) & restless.any(axis=-1) & ~wavering[..., 8:].any(axis=-1),
     )

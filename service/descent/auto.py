@@ -1,12 +1,13 @@
 """The self-tuning optimizer: descend, then show that the point is a minimum or find a way on from it."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from service import budget
-from service.arrays import EPSILON, Array
-from service.descent import corners, curvature, gauss_newton, limited_memory, probe, trust_region
+from service.arrays import Array
+from service.descent import conclusion, corners, curvature, gauss_newton, limited_memory, probe, trust_region
 from service.descent.box import Box
 from service.descent.curvature import Local
 from service.descent.history import Recorder, Thinning
@@ -22,8 +23,11 @@ CERTAIN = 1e-7
 DEFAULT_TOLERANCE = 1e-6
 # If the limited-memory method cannot finish, a matrix of this many variables still can, slowly.
 MOST_RESCUED_VARIABLES = 1000
-# The r-algorithm takes about 100 gradients for each variable; on a smooth function it is a long shot.
-LONG_SHOT_WORK = 20_000
+# A degenerate point is tried again from this far off, relative to its size, if steps cost no more than this.
+RESTART_OFFSET, RESTARTS, RESTART_WORK = 0.03, 6, 20_000
+# Newton's steps that are taken unseen by the value, for few variables and for many.
+MOST_POLISHES, MOST_DEAR_POLISHES = 60, 3
+LAST_DIGITS = 1e-14
 NEARLY_ZERO = 1e-9
 
 
@@ -39,10 +43,14 @@ def minimise(path: Path, tolerance: float | None = None) -> Run:
     return path.finish(ending)
 
 
+def _no_history() -> Recorder:
+    return Recorder(Thinning(0, 1))
+
+
 def explore(objective: Objective, box: Box, start: Array, steps: int, extent: Array | None = None) -> Run:
     """A run that is not part of the answer: it keeps no history, and ends the request if time runs out."""
     with budget.unreported():
-        path = Path(objective, box, start, steps, Recorder(Thinning(0, 1)))
+        path = Path(objective, box, start, steps, _no_history())
         if extent is not None:
             path.extent = extent
         run = minimise(path)
@@ -59,12 +67,13 @@ class _Search:
         self.enough = self.tolerance
         self.dense = curvature.is_small(path.objective)
         self.local: Local | None = None
+        self.snapped: set[bytes] = set()
 
     def run(self) -> Ending:
         path = self.path
         for _ in range(MOST_ROUNDS):
             certain = self.descend()
-            if certain and not path.objective.has_corners:
+            if certain and not path.objective.is_rough:
                 return Ending.MINIMUM
             if self.enough and not certain and self.dense:
                 self.enough = 0
@@ -77,8 +86,8 @@ class _Search:
                 self.dense = not path.objective.has_corners
                 ending = None if self.dense else ending
             if ending:
-                return self.unless_unbounded(ending)
-        return self.unless_unbounded(Ending.RAN_OFF if self.ran_off() else Ending.STUCK)
+                return conclusion.unless_unbounded(path, ending)
+        return conclusion.give_up(path)
 
     def descend(self) -> bool:
         """True if it ends on a regular minimum."""
@@ -93,13 +102,13 @@ class _Search:
             return self.certify() or self.polish()
         squares = 0 < path.objective.residual_count * len(path.x) <= MOST_JACOBIAN_SIZE
         if squares and trust_region.descend(path, Order.SQUARES, self.enough):
-            step = gauss_newton.certain_step(path, self.tolerance)
-            if step is not None:
-                self.finish_with(step)
-            if step is not None or self.certify():
+            inverse = gauss_newton.certain_inverse(path, self.tolerance)
+            if inverse is not None:
+                self.finish(lambda slope: -inverse @ slope)
+            if inverse is not None or self.certify():
                 return True
         self.local = None
-        return trust_region.descend(path, Order.SECOND, self.enough) and self.certify()
+        return trust_region.descend(path, Order.SECOND, self.enough) and (self.certify() or self.polish())
 
     def examine(self) -> Local:
         path = self.path
@@ -113,27 +122,38 @@ class _Search:
         path, local = self.path, self.examine()
         x, extent = path.x[:, None], path.extent[:, None]
         certain = bool(curvature.certify(path.objective.exact, x, path.box, local, extent, self.tolerance)[0])
-        if certain:
-            self.finish_with(local.step[:, 0])
+        if certain and self.dense:
+            axes, free = local.directions[..., 0], ~local.frozen[:, 0]
+            self.finish(lambda slope: -axes @ (np.where(free, slope, 0) @ axes / local.eigenvalues[:, 0]))
+        elif certain:
+            self.finish(lambda _: local.step[:, 0])
         return certain
 
-    def finish_with(self, step: Array) -> None:
-        path = self.path
-        if self.tolerance == CERTAIN and path.steps < path.most_steps and path.objective is path.objective.exact:
-            self.take(step, EPSILON)
+    def finish(self, newton_step: Callable[[Array], Array]) -> None:
+        """Gain the last digits, keeping the curvature that was certified."""
+        path, last = self.path, np.inf
+        while self.tolerance == CERTAIN and path.steps < path.most_steps and path.objective is path.objective.exact:
+            step = newton_step(path.gradient)
+            length = (np.abs(step) / np.maximum(np.abs(path.x), LAST_DIGITS * path.extent + 1e-300)).max()
+            if not LAST_DIGITS < length < last / 2 or not self.take(step):
+                return
+            last = length
 
-    def take(self, step: Array, shortest: float = 0.0) -> bool:
-        """Take a Newton step, unless it is under this relative length or makes things worse."""
+    def take(self, step: Array) -> bool:
+        """Take a Newton step, unless it makes things worse."""
         path = self.path
-        worthwhile = np.isfinite(step).all() and (np.abs(step) > shortest * np.abs(path.x)).any()
-        return bool(worthwhile) and path.move_unless_worse(path.box.clip(path.x + step))
+        return bool(np.isfinite(step).all()) and path.move_unless_worse(path.box.clip(path.x + step))
 
     def polish(self) -> bool:
-        """Newton's steps go on where a line search can no longer see a gain."""
-        for _ in range(3):
-            if not self.take(self.examine().step[:, 0], CERTAIN):
+        """Newton's steps go on, while they shrink, where the value can no longer show a gain."""
+        path, last = self.path, np.inf
+        for _ in range(MOST_POLISHES if self.dense else MOST_DEAR_POLISHES):
+            local = self.examine()
+            length = (np.abs(local.step[:, 0]) / np.maximum(path.extent, 1e-300)).max()
+            convex = not self.dense or local.least[0] > curvature.LEAST_REGULAR_EIGENVALUE
+            if not (convex and LAST_DIGITS < length < 0.99 * last and self.take(local.step[:, 0])):
                 return False
-            self.local = None
+            self.local, last = None, (np.abs(local.step[:, 0]) / np.maximum(path.extent, 1e-300)).max()
             if self.certify():
                 return True
         return False
@@ -141,9 +161,10 @@ class _Search:
     def look_around(self, certain: bool) -> Ending | None:
         """The verdict, or None after moving to a lower point."""
         path = self.path
-        if not certain:
-            self.snap_to_zero()
+        if not certain and self.snap():
+            return None
         found = probe.survey(path, self.examine())
+        steps = path.steps
         if found.lower is not None:
             path.move(found.lower)
         if found.endless:
@@ -151,63 +172,39 @@ class _Search:
         if certain and found.lower is None:
             return Ending.MINIMUM
         n, objective = len(path.x), path.objective
-        long_shot = found.lower is None and n * objective.work <= LONG_SHOT_WORK
-        if n <= corners.MOST_VARIABLES and (objective.has_corners or long_shot):
-            steps = path.steps
+        cheap = found.lower is None and self.dense and n * objective.work <= RESTART_WORK
+        # A slope with no way down is the mark of a corner too, such as the tip of a norm.
+        sloping = cheap and self.examine().promised[0] > probe.SIGNIFICANT * found.noise
+        if (objective.is_rough or sloping) and n <= corners.MOST_VARIABLES:
             corners.settle(path, found.noise)
-            if path.steps > steps:
-                return None
-        return None if found.lower is not None else self.judge(found)
+        elif cheap and n > 1:
+            self.restart_nearby(found.noise)
+        return None if path.steps > steps else conclusion.after_probe(path, self.examine(), found)
 
-    def snap_to_zero(self) -> None:
-        """A minimum at exactly 0 could be approached for hundreds of orders of magnitude."""
+    def snap(self) -> bool:
+        """Go straight to 0, or to a bound, where steps would only creep up on it. True if it moved."""
+        path, box = self.path, self.path.box
+        step = self.examine().step[:, 0]
+        ahead = np.where(step > 0, box.high, box.low)
+        creeping = np.isfinite(ahead) & (np.abs(step) > DEFAULT_TOLERANCE * np.abs(path.x))
+        small = np.abs(path.x) < NEARLY_ZERO * path.extent
+        for trial in (box.clip(np.where(small, 0.0, path.x)), np.where(creeping, ahead, path.x)):
+            fresh = trial.tobytes() not in self.snapped and (trial != path.x).any()
+            if fresh and -np.inf < path.objective.value(trial) <= path.value + path.objective.rounding_error(path.x):
+                self.snapped.add(trial.tobytes())
+                path.move(trial)
+                return True
+        return False
+
+    def restart_nearby(self, noise: float) -> None:
+        """From a degenerate saddle, the way down may be curved or narrow, so that no straight probe finds it."""
         path = self.path
-        trial = path.box.clip(np.where(np.abs(path.x) < NEARLY_ZERO * path.extent, 0.0, path.x))
-        if (trial != path.x).any() and -np.inf < path.objective.value(trial) <= path.value:
-            path.move(trial)
-            self.local = None
-
-    def judge(self, found: probe.Survey) -> Ending:
-        """Nothing lower was found. Is that because this is a minimum?"""
-        path, local = self.path, self.examine()
-        if found.at_edge:
-            return Ending.AT_EDGE
-        # On a bound, a direction that curves down may lead only out of the box.
-        curves_up = local.least[0] > -1e-6 or ((path.x == path.box.low) | (path.x == path.box.high)).any()
-        stationary = curves_up and local.promised[0] <= probe.SIGNIFICANT * found.noise
-        if not stationary and not (len(path.x) <= corners.MOST_VARIABLES and corners.is_minimum(path, found.noise)):
-            return Ending.RAN_OFF if self.ran_off() else Ending.STUCK
-        # A piecewise polynomial cannot saturate, so where it is flat, it is truly so.
-        if path.objective.is_piecewise_polynomial and (not stationary or not local.promised[0]):
-            return Ending.MINIMUM
-        if self.is_on_plateau(found):
-            return Ending.FLAT
-        return Ending.RAN_OFF if self.ran_off() else Ending.MINIMUM
-
-    def is_on_plateau(self, found: probe.Survey) -> bool:
-        """Each line must rise both ways, or lie along a level valley; an axis may be level only if unused."""
-        path = self.path
-        level_axes = np.zeros(len(path.x), bool)
-        level_axes[found.axes] = found.rises[: len(found.axes)] == 0
-        ignored = curvature.unused(path.objective, path.x, level_axes)
-        return bool((found.rises == 1).any() or (level_axes & ~ignored).any())
-
-    def ran_off(self) -> bool:
-        """Whether x kept growing after the value had all but settled, as it does in a valley with no end."""
-        path = self.path
-        values = np.array([value for value, _ in path.trail])
-        sizes = np.array([size for _, size in path.trail])
-        now = sizes[-1]
-        left = values - path.value
-        settled = left <= 1e-11 * abs(path.value)
-        large = now >= 0.1 * sizes.max(axis=0)
-        if (large & (now > 1.01 * sizes[settled.argmax()])).any() and settled.argmax() < len(values) - 2:
-            return True
-        grown = large & (now > 1000 * sizes[(sizes > 0).argmax(axis=0), np.arange(len(now))])
-        return bool((grown & (now > 10 * sizes[(left <= 1e-4 * left[0]).argmax()])).any())
-
-    def unless_unbounded(self, ending: Ending) -> Ending:
-        """A fall along a curve, or into a pole, has no straight line that shows it to be endless."""
-        early = max(abs(value) for value, _ in self.path.trail[:2])
-        fallen = ending.status == "stalled" and ending is not Ending.FLAT and self.path.value < -1e10 * early
-        return Ending.UNBOUNDED if fallen else ending
+        offsets = RESTART_OFFSET * path.size() * np.random.default_rng(0).uniform(-1, 1, (RESTARTS // 2, len(path.x)))
+        for offset in (*offsets, *-offsets):
+            with budget.unreported():
+                trial = Path(path.objective, path.box, path.box.clip(path.x + offset), DEFAULT_STEPS, _no_history())
+                trust_region.descend(trial, Order.SECOND, CERTAIN)
+            gain = path.value - trial.value
+            if noise < gain < np.inf and gain > path.objective.rounding_error(trial.x):
+                path.move(trial.x)
+                return

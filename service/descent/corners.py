@@ -27,7 +27,7 @@ def settle(path: Path, noise: float) -> None:
         point = origin + scale * z
         inside = box.clip(point)
         value, gradient = path.first_order(inside)
-        if -np.inf < value < best[1]:
+        if -np.inf < value < best[1] and np.isfinite(inside).all():
             best = inside, value, gradient
         # Outside the box, the function goes on as its value at the wall plus a steep ramp.
         slope: Array = np.where(point == inside, gradient * scale, np.sign(point - inside) * barrier)
@@ -86,17 +86,24 @@ def is_minimum(path: Path, noise: float) -> bool:
         for radius in (HULL_RADIUS, 100 * HULL_RADIUS)
     ]
     depth = max(sample(generic, 1e-3)[0], sample(-generic, 1e-3)[0]) - path.value
+    if n == 1 and path.objective.has_corners and depth > 1000 * noise:
+        # With one variable there are only two ways, and the probe has tried both; this covers a jump too.
+        return True
     if not (jumps[0] > 0.1 * jumps[1] and depth > 1000 * noise):
         return False
     slopes, weights = sample(generic)[1][None], np.ones(1)
     steepest = np.abs(slopes).max()
+    # The slopes of a cusp have no bound, and would hide a gentle fall along it.
+    typical = (max(sample(generic, 0.1)[0], sample(-generic, 0.1)[0]) - path.value) / 0.1
     walls = np.diag((x >= box.high) - 1.0 * (x <= box.low))[(x >= box.high) | (x <= box.low)]
     for _ in range(40 * n + 40):
         budget.check()
         nearest = weights @ slopes
         if not np.isfinite(nearest).all():
             return False
-        if np.abs(np.where(box.blocks(x, -nearest), 0, nearest)).max() <= HULL_GAP * steepest:
+        if np.abs(np.where(box.blocks(x, -nearest), 0, nearest)).max() <= HULL_GAP * min(
+            steepest, 10 * max(typical, depth)
+        ):
             return True
         # The nudge keeps samples off the corner itself, where a slope is only a convention.
         new = sample(_unit(np.where(box.blocks(x, -nearest), 0, -nearest)) + 1e-3 * _unit(random.standard_normal(n)))[1]

@@ -31,13 +31,18 @@ class Local:
 
     step: Array  # Newton's, with negative curvature taken as positive
     promised: Array  # the gain that this step predicts
-    least: Array  # eigenvalue, with a unit diagonal
+    eigenvalues: Array  # ascending, with a unit diagonal; for many variables, only the least
     stiffness: Array  # the root of each variable's curvature
     flat: Array  # those that have none; their stiffness is given as 1
     frozen: Array  # pressed on a bound, or unused
     directions: Array  # (variable, direction, point): the eigenvectors, or those that were found doubtful
     gradient: Array
     hessian: Array | None = None
+
+    @property
+    def least(self) -> Array:
+        least: Array = self.eigenvalues[0]
+        return least
 
 
 def is_small(objective: Objective) -> bool:
@@ -49,7 +54,7 @@ def second_order(objective: Objective, x: Array) -> tuple[Array, Array]:
     """Gradients and Hessians at a batch of points."""
     _, gradient, hessian = objective.second_order(x[:, 0] if x.shape[1] == 1 else x)
     if not objective.guarded and not np.isfinite(hessian).all():
-        return second_order(Objective(objective.evaluator, objective.sign, guarded=True), x)
+        return second_order(objective.with_guard(), x)
     return gradient.reshape(x.shape), hessian.reshape(len(x), *x.shape)
 
 
@@ -83,7 +88,7 @@ def examine(objective: Objective, x: Array, box: Box, dense: bool, known: tuple[
         sloping = flat & ~frozen & (gradient != 0)
         step[sloping], promised[sloping.any(axis=0)] = np.inf, np.inf
     directions = vectors.transpose(1, 2, 0) / stiffness[:, None]
-    return Local(step, promised, eigenvalues[:, 0], stiffness, flat, frozen, directions, gradient, hessian)
+    return Local(step, promised, eigenvalues.T, stiffness, flat, frozen, directions, gradient, hessian)
 
 
 def _restricted(hessian: Array, stiffness: Array, frozen: Array) -> Array:
@@ -118,7 +123,7 @@ def _examine_large(objective: Objective, x: Array, box: Box) -> tuple[Array, ...
     directions = np.stack([weights * newton.softest, weights * hidden.softest, flat & ~frozen], axis=1)
     step = weights * newton.solution if solved else np.full(len(x), np.inf)
     stiffness = np.where(weights > 0, stiffness, 1.0)
-    return step, np.array(promised), np.array(least), stiffness, flat, frozen, directions, gradient
+    return step, np.array(promised), np.array([least]), stiffness, flat, frozen, directions, gradient
 
 
 def sizes(local: Local, x: Array, extent: Array, tolerance: float) -> Array:

@@ -26,7 +26,7 @@ def statistics(objective: Objective, x: Array) -> Fit | None:
     """None where the residuals have no finite derivatives."""
     _, residuals, jacobian = objective.residuals(x)
     if not np.isfinite(jacobian).all() and not objective.guarded:
-        return statistics(Objective(objective.evaluator, objective.sign, guarded=True), x)
+        return statistics(objective.with_guard(), x)
     norms = np.sqrt(np.einsum("ij,ij->i", jacobian, jacobian))
     if not np.isfinite(norms.sum() + residuals.sum()):
         return None

@@ -17,8 +17,8 @@ REACH = 4
 MOST_DEPARTURE = 0.5
 
 
-def certain_step(path: Path, tolerance: float) -> Array | None:
-    """Newton's step, if it is within `tolerance` of x's size and leads to a minimum. None proves nothing."""
+def certain_inverse(path: Path, tolerance: float) -> Array | None:
+    """The inverse Hessian, if a minimum lies within `tolerance` of x's size. None proves nothing."""
     model, x = path.model(Order.SQUARES), path.x
     if not model or path.order is not Order.SQUARES or not x.all():
         return None
@@ -41,5 +41,5 @@ def certain_step(path: Path, tolerance: float) -> Array | None:
     hessian = np.array(responses)
     if not np.linalg.norm(hessian - np.eye(len(x))) < MOST_DEPARTURE:
         return None
-    step: Array = -axes @ np.linalg.solve(hessian, model.gradient @ axes)
-    return step if (np.abs(step) <= tolerance * np.abs(x)).all() else None
+    inverse: Array = axes @ np.linalg.solve(hessian, axes.T)
+    return inverse if (np.abs(inverse @ model.gradient) <= tolerance * np.abs(x)).all() else None

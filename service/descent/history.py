@@ -47,7 +47,7 @@ class Recorder:
     def __init__(self, thinning: Thinning):
         self.thinning = thinning
         self.active = thinning.every != 0
-        self.stride = thinning.every or 1
+        self.stride = min(thinning.every or 1, LIMITS.max_steps)
         self._blocks: list[tuple[Array, ...]] = []
         self._seen = 0
         # One more row is the last step, wherever that falls.

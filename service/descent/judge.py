@@ -58,7 +58,7 @@ class Judge:
         endings: list[Ending | None] = [Ending.MINIMUM if sure else None for sure in certain.tolist()]
         near = curvature.distance(local, extent) <= tolerance
         doubtful = near & ~certain
-        if objective.has_corners:
+        if objective.is_rough:
             doubtful |= certain | resting
         elif (doubtful & convex).any():
             # A steady bowl that is merely not yet reached needs no closer look.
@@ -103,7 +103,7 @@ class Judge:
             return ending if ending.status == "stalled" else Ending.STUCK
         # Far out on a tail the slope rounds to zero too, but there is no saddle.
         nearby = self.box.clip(x + (found - x) * min(1.0, 0.01 / (moved / np.where(extent > 0, extent, 1)).max()))
-        return Ending.SADDLE if self.objective.value(nearby) < self.objective.value(x) else Ending.FLAT
+        return Ending.FLAT if self.objective.value(nearby) == self.objective.value(x) else Ending.SADDLE
 
     def endings(self, trace: Trace) -> list[Ending]:
         stops = {Stop.TOLERANCE: Ending.MINIMUM}

@@ -58,7 +58,7 @@ def _search(path: Path, direction: Array, slope: Array) -> tuple[Array, float, A
         value, gradient = path.first_order(trial)
         projected = path.box.project(trial, gradient)
         final = projected @ move
-        gains = value < path.value + SUFFICIENT_GAIN * min(predicted, 0) and math.isfinite(value + final)
+        gains = value < path.value + SUFFICIENT_GAIN * min(predicted, 0) and math.isfinite(value + final + predicted)
         if gains and not path.is_behind_pole(trial):
             best = trial, value, gradient
             if final >= SUFFICIENT_FLATTENING * predicted or high < math.inf:

@@ -72,7 +72,7 @@ class Path:
         objective = self.objective
         if objective.guarded or objective is not objective.exact:
             return False
-        self.objective = Objective(objective.evaluator, objective.sign, guarded=True)
+        self.objective = objective.with_guard()
         return True
 
     def evaluate(self, x: Array, order: Order) -> Model | None:
@@ -85,9 +85,9 @@ class Path:
         else:
             value, gradient, hessian = self.objective.second_order(x)
             model = Model(float(value), gradient, order, hessian)
-        if math.isfinite(model.value + model.hessian.sum() + model.gradient.sum()):
+        if math.isfinite(model.value + model.hessian.sum() + model.gradient @ x):
             return model
-        if not math.isfinite(model.value):
+        if not math.isfinite(model.value) or not np.isfinite(x).all():
             return None
         if self.guard():
             return self.evaluate(x, order)
@@ -112,6 +112,8 @@ class Path:
 
     def move_unless_worse(self, x: Array) -> bool:
         """For a step whose gain is below rounding."""
+        if not np.isfinite(x).all():
+            return False
         known = self._look(x)
         no_worse = (known.value if isinstance(known, Model) else known[0]) <= self.value + 1024 * EPSILON * abs(
             self.value

@@ -27,6 +27,7 @@ RUNGS_PER_BATCH = 12
 BATCH_SIZE = 2_000_000
 # A rise or fall counts from this many times the noise.
 SIGNIFICANT = 8
+INWARD_LINES = 8
 SURVEY_WORK, FEWEST_LINES, MOST_LINES = 1_000_000, 4, 200
 
 
@@ -35,8 +36,11 @@ def _noise(path: Path) -> float:
     x, value = path.x, path.value
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(x), 3))
     nudged = path.objective.value(path.box.clip(x[:, None] * (1 + 16 * EPSILON * np.hstack([signs, -signs]))))
-    changes = np.abs(nudged - value)
-    return float(4 * (EPSILON * abs(value) + changes[np.isfinite(changes)].max(initial=0)))
+    # Of two opposite nudges, one may cross a jump.
+    changes = np.fmin(*np.abs(nudged - value).reshape(2, -1))
+    seen = 4 * (EPSILON * abs(value) + changes[np.isfinite(changes)].max(initial=0))
+    # Near 0, a relative nudge is too small to stir the rounding of the other terms.
+    return max(float(seen), path.objective.rounding_error(x) / 4)
 
 
 @dataclass
@@ -59,17 +63,26 @@ def survey(path: Path, local: Local) -> Survey:
     axes = np.argsort(influence, kind="stable")[:most]
     others = [local.directions[:, :most, 0], x, path.box.project(x, path.gradient) * size**2]
     generic = np.random.default_rng(0).standard_normal((n, 2 * (n > 1)))
+    inward = (x == path.box.low) * 1.0 - (x == path.box.high)
+    if np.count_nonzero(inward) > 1:
+        # In a corner of the box, a way down may need several variables to leave their bounds together.
+        shares = np.column_stack([np.ones(n), np.random.default_rng(0).random((n, min(most, INWARD_LINES)))])
+        generic = np.column_stack([generic, inward[:, None] * shares])
     lines = np.column_stack([np.equal.outer(np.arange(n), axes), np.column_stack(others) / size[:, None], generic])
     lines = lines / np.abs(lines).max(axis=0)
     lines = lines[:, np.isfinite(lines).all(axis=0)] * size[:, None]
     walk = _Walk(path, np.hstack([lines, -lines]), _noise(path))
     walk.run()
-    result = Survey(walk.noise, walk.risen.reshape(2, -1).sum(axis=0), axes, walk.at_edge)
+    rises = walk.risen.reshape(2, -1).sum(axis=0)
+    # In a ratio such as a/b, the level valley runs through the origin, and only breaks there.
+    if path.objective.trouble_spots("singular"):
+        rises[len(axes) :] *= ~walk.broke_at_zero.reshape(2, -1)[:, len(axes) :].any(axis=0)
+    result = Survey(walk.noise, rises, axes, walk.at_edge)
     for way in np.argsort(walk.lowest, kind="stable")[:4]:
         point, gain = path.box.clip(x + walk.best[way] * walk.ways[:, way]), path.value - walk.lowest[way]
         result.endless = bool(walk.endless[way])
         # Far along a flat valley, rounding grows and could pass for a gain.
-        if gain > walk.noise and not gain <= path.objective.rounding_error(point):
+        if gain > walk.noise and gain > path.objective.rounding_error(point):
             result.lower = point
         if result.endless or result.lower is not None:
             break
@@ -89,6 +102,7 @@ class _Walk:
         self.best = np.zeros(count)
         self.gains = np.zeros((2, count))  # of the last two rungs
         self.endless = np.zeros(count, bool)
+        self.broke_at_zero = np.zeros(count, bool)
         self.at_edge = False
 
     def run(self) -> None:
@@ -117,9 +131,12 @@ class _Walk:
         self.gains[:, ways] = self.gains[1, ways], np.where(falls, gain, 0)
         self.at_edge |= rung < 1e-6 and bool(np.isnan(values).any())
         self.risen[ways] = ~(gain >= -SIGNIFICANT * self.noise)
+        self.broke_at_zero[ways] = self.risen[ways] & (abs(rung - 1) < 1e-3)
         self.walking[ways] = ~self.risen[ways] & ~self.endless[ways]
 
     def finish(self, ways: Array) -> None:
         """At the end of the floats, a fall that is not slowing has no limit."""
         self.walking[ways] = False
-        self.endless[ways] = (self.gains[1, ways] > self.noise) & (self.gains[1, ways] > 0.9 * self.gains[0, ways])
+        before, last = self.gains[:, ways]
+        # On the low rungs, any slope gains more at each than at the one before.
+        self.endless[ways] = (last > self.noise) & (last > 0.999 * before) & (self.best[ways] > 1e10)

@@ -41,7 +41,7 @@ def suggest(objective: Objective, box: Box, starts: Array) -> Array:
     hopeless = np.zeros(len(sharpest), bool)
     if starts.shape[1] <= MOST_EXPLORED and objective.work <= EXPLORING_WORK:
         ends = [auto.explore(objective, box, start, EXPLORING_STEPS) for start in starts.T]
-        hopeless = np.array([end.ending.status == "diverged" for end in ends])
+        hopeless = np.array([end.ending.status in ("diverged", "stalled") for end in ends])
         reached = np.array([end.ending.status == "converged" for end in ends])
         sharpest = np.maximum(sharpest, reached * _largest_curvature(objective, np.array([end.x for end in ends]).T))
     first_value, first_gradient = objective.first_order(starts)

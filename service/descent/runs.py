@@ -21,6 +21,8 @@ from service.kernels.objective import Objective
 DEFAULT_STEPS = 10
 # A rate this many times under the suggested one is far too small.
 CRAWLING = 100
+# These may be the fault of the function or of the rate.
+_ASTRAY = (Ending.UNBOUNDED, Ending.FLAT)
 _TOO_LARGE = (Ending.ZIGZAGGING, Ending.OSCILLATING, Ending.OVERSHOOTING, Ending.OVERFLOW, Ending.OUTSIDE)
 
 
@@ -101,7 +103,7 @@ def _run_batch(
     judge = Judge(objective, problem.box, starts, problem.tolerance)
     trace = drive(stepper, steps, recorder, judge.gauge if problem.tolerance else None, problem.fast)
     if objective is objective.exact and not objective.guarded and _lost_slope(trace):
-        return _run_batch(problem, optimizer, setups, Objective(objective.evaluator, objective.sign, guarded=True))
+        return _run_batch(problem, optimizer, setups, objective.with_guard())
     x, gradients = np.ascontiguousarray(trace.x.T), np.ascontiguousarray(trace.gradient.T)
     runs = list(map(Run, judge.endings(trace), trace.steps.tolist(), x, trace.value.tolist(), gradients))
     if recorder.active:
@@ -121,10 +123,13 @@ def _lost_slope(trace: Trace) -> bool:
 def _advise(objective: Objective, box: Box, trace: Trace, rates: Array, runs: list[Run]) -> None:
     start = trace.start
     unchanged = np.abs(trace.gradient - start.gradients).max(axis=0) < 0.5 * np.abs(start.gradients).max(axis=0)
+    has_moved = (trace.x != start.x).any(axis=0).tolist()
     doubtful = [
         index
-        for index, (run, slow) in enumerate(zip(runs, unchanged.tolist(), strict=True))
-        if run.ending in _TOO_LARGE or (run.ending is Ending.ON_THE_WAY and slow and run.steps)
+        for index, (run, slow, moved) in enumerate(zip(runs, unchanged.tolist(), has_moved, strict=True))
+        if run.ending in _TOO_LARGE
+        or (run.ending in _ASTRAY and not slow and moved)
+        or (run.ending is Ending.ON_THE_WAY and slow and run.steps)
     ]
     if not doubtful:
         return
@@ -140,3 +145,5 @@ def _advise(objective: Objective, box: Box, trace: Trace, rates: Array, runs: li
             run.ending, run.suggested_lr = Ending.CRAWLING, suggestion
         elif run.ending in _TOO_LARGE and suggestion < given:
             run.suggested_lr = suggestion
+        elif run.ending in _ASTRAY and suggestion < given and shared and objective.work <= rate.EXPLORING_WORK:
+            run.ending, run.suggested_lr = Ending.OVERLEAPT, suggestion

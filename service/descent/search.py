@@ -1,5 +1,6 @@
 """Global search: descend from many starts in a box, and list the distinct minima."""
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass
 
@@ -18,8 +19,8 @@ from service.kernels.objective import Objective
 HALF_WIDTHS = (1, 1 / 4, 1 / 16, 1 / 64, 1 / 128) * 2
 FEWEST_ADAPTIVE_STARTS = 40
 ROUGH_STEPS = 40
-# Fractions of the box: a first step short enough to stay in its basin, and how close two ends are the same.
-FIRST_STEP, SAME_BASIN, SAME_MINIMUM = 0.005, 2e-3, 1e-5
+# Fractions of the box: a first step short enough to stay in its basin, and how close two ends can be and count as one.
+FIRST_STEP, NEAR = 0.005, 0.01
 # A start is first the best of this many points, since a value costs far less than a descent.
 CANDIDATES = 8
 MOST_REFINED = 60
@@ -77,6 +78,16 @@ def _near(
     return chosen
 
 
+def _blend(centre: Array, value: float, ends: Array, values: Array) -> Array:
+    """The centre with every one-coordinate change that gained, since such gains often add up."""
+    blend = centre.copy()
+    for end in np.argsort(-values):
+        if values[end] < value:
+            changed = np.abs(ends[:, end] - centre).argmax()
+            blend[changed] = ends[changed, end]
+    return blend
+
+
 def search(problem: Problem, setup: Setup, count: int, seed: int) -> tuple[Run, list[Minimum]]:
     """The best run, and the distinct minima, best first."""
     box, random = problem.box, np.random.default_rng(seed)
@@ -89,10 +100,16 @@ def search(problem: Problem, setup: Setup, count: int, seed: int) -> tuple[Run, 
     ends, values = starts[:, :1], np.array([float(objective.value(setup.start))])
     try:
         ends, values = _rough_descent(objective, box, starts)
+        blend = None
         for half_width, batch in zip(HALF_WIDTHS, np.array_split(range(adaptive), len(HALF_WIDTHS)), strict=True):
             if len(batch):
                 fresh = _near(objective, box, ends[:, values.argmin()], half_width, len(batch), random)
+                if blend is not None:
+                    fresh[:, 0] = blend
                 new_ends, new_values = _rough_descent(objective, box, fresh)
+                blend = (
+                    _blend(ends[:, values.argmin()], values.min(), new_ends, new_values) if half_width == 1 else None
+                )
                 starts, ends, values = (
                     np.hstack([starts, fresh]),
                     np.hstack([ends, new_ends]),
@@ -105,7 +122,6 @@ def search(problem: Problem, setup: Setup, count: int, seed: int) -> tuple[Run, 
 
 def _refine(problem: Problem, starts: Array, ends: Array, values: Array) -> tuple[Run, list[Minimum]]:
     """Run `auto` on from the lowest end of each group of ends."""
-    box = problem.box
     waiting = np.isfinite(values)
     found: list[Minimum] = []
     late = False
@@ -113,17 +129,20 @@ def _refine(problem: Problem, starts: Array, ends: Array, values: Array) -> tupl
         lowest = np.where(waiting, values, np.inf).argmin()
         with budget.overtime(), budget.unreported():
             path = problem.path_from(starts[:, lowest])
+            # A start may lie next to 0, where only the box says what a small number is.
+            path.extent = np.maximum(path.extent, NEAR * (problem.box.high - problem.box.low))
             if path.most_steps and (ends[:, lowest] != starts[:, lowest]).any():
                 path.move(ends[:, lowest])
         run = auto.minimise(path, problem.tolerance)
         late = run.ending is Ending.OUT_OF_TIME
-        group = waiting & (_close(box, ends, ends[:, lowest], SAME_BASIN) | _close(box, ends, run.x, SAME_BASIN))
+        group = waiting & (_joined(problem, ends, values, ends[:, lowest]) | _joined(problem, ends, values, run.x))
+        group[lowest] = True
         waiting &= ~group
         found.append(Minimum(run, int(group.sum())))
         best = best_of([minimum.run for minimum in found])
         for minimum in found[:best] + found[best + 1 :]:
             minimum.run.history = None
-    return _conclude(box, found, problem.tolerance, late)
+    return _conclude(problem, found, late)
 
 
 def _search_by_rule(problem: Problem, setup: Setup, starts: Array) -> tuple[Run, list[Minimum]]:
@@ -135,25 +154,39 @@ def _search_by_rule(problem: Problem, setup: Setup, starts: Array) -> tuple[Run,
         best = best_of(runs)
         (again,) = run_all(problem, [setups[best]])
         runs[best] = runs[best] if again.ending is Ending.OUT_OF_TIME else again
-    return _conclude(problem.box, [Minimum(run, 1) for run in runs], problem.tolerance, late)
+    return _conclude(problem, [Minimum(run, 1) for run in runs], late)
 
 
-def _close(box: Box, points: Array, point: Array, fraction: float) -> Array:
-    close: Array = (np.abs(points - point[:, None]) <= fraction * (box.high - box.low)[:, None]).all(axis=0)
-    return close
+def _joined(problem: Problem, points: Array, values: Array, point: Array) -> Array:
+    """Which points are near this one, with no ridge between."""
+    box = problem.box
+    apart = np.abs(points - point[:, None])
+    joined: Array = (apart <= max(NEAR, 4 * (problem.tolerance or 0)) * (box.high - box.low)[:, None]).all(axis=0)
+    # Points that differ only by rounding may have any value between them.
+    doubtful = joined & (apart > 1e-6 * np.abs(point)[:, None] + 1e-12 * (box.high - box.low)[:, None]).any(axis=0)
+    if doubtful.any():
+        with contextlib.suppress(budget.OutOfTimeError), budget.overtime():
+            higher = np.maximum(values[doubtful], problem.objective.value(point))
+            # Not the midpoint, which is often a third minimum.
+            between = problem.objective.value(0.382 * points[:, doubtful] + 0.618 * point[:, None])
+            joined[doubtful] = between <= higher + 1e-12 * np.abs(higher)
+    return joined
 
 
-def _conclude(box: Box, found: list[Minimum], tolerance: float | None, late: bool) -> tuple[Run, list[Minimum]]:
+def _conclude(problem: Problem, found: list[Minimum], late: bool) -> tuple[Run, list[Minimum]]:
     # A run that falls without limit is the finding here, not a failure to rank last.
     unbounded = [minimum.run for minimum in found if minimum.run.ending is Ending.UNBOUNDED]
     best = found[best_of([minimum.run for minimum in found])].run
     best = min([best, *unbounded], key=lambda run: run.value)
     converged = sorted((m for m in found if m.run.ending.status == "converged"), key=lambda m: m.run.value)
     points, counts = np.array([m.run.x for m in converged]).T, np.array([m.count for m in converged])
+    values = np.array([m.run.value for m in converged])
     distinct: list[Minimum] = []
     while counts.any() and len(distinct) < MOST_REFINED:
-        first = converged[int((counts > 0).argmax())].run
-        same = _close(box, points, first.x, max(SAME_MINIMUM, 4 * (tolerance or 0)))
+        index = int((counts > 0).argmax())
+        first = converged[index].run
+        same = _joined(problem, points, values, first.x)
+        same[index] = True
         distinct.append(Minimum(first, int(counts[same].sum())))
         counts[same] = 0
     return dataclasses.replace(best, ending=Ending.OUT_OF_TIME) if late else best, distinct

@@ -27,6 +27,10 @@ class Ending(Enum):
     CAPPED = "max_steps", "The steps ran out before a {minimum} was reached. Raise step_num, or start closer."
     OSCILLATING = "oscillating", "Each step jumps across the {minimum} and gets no closer. Lower lr."
     OVERSHOOTING = "diverged", "The rate is too large: each step overshoots and lands farther away. Lower lr."
+    OVERLEAPT = (
+        "diverged",
+        "The rate is too large: a step leapt past the nearby {minimum}, and the run never came back. Lower lr.",
+    )
     OVERFLOW = "diverged", "The run grew until its numbers overflowed: the steps are too large. Lower lr."
     UNBOUNDED = (
         "diverged",
@@ -54,7 +58,7 @@ class Ending(Enum):
     )
     AT_EDGE = (
         "stalled",
-        "The best values lie at the edge of the function's domain. Add bounds that keep the variables inside it.",
+        "The best values lie at the edge of the function's domain. Add or tighten bounds to keep just inside it.",
     )
     RAN_OFF = (
         "stalled",

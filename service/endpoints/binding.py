@@ -99,6 +99,10 @@ def _lay_out(tokens: list[Token], point: Point, data: Mapping[str, str], pointer
         return Layout(list(point), [value.shape for value in point.values()], "object"), True
     filled = names.short_form_names(names.outline(tokens, data), point.shape, pointer)
     if not filled:
+        held = [token.text for token in tokens if token.kind == "name" and token.text in data]
+        if held and ("x" in held or point.shape or pointer.endswith("init_x")):
+            detail = f"data holds every name in the formula. Take out the one to vary, such as {shorten(held[0])}."
+            raise RequestError("duplicate_name", detail, "/data")
         spare = next(name for count in range(len(data) + 1) if (name := "x" + "_" * count) not in data)
         return Layout([spare], [point.shape], "whole"), False
     form: Form = "whole" if len(filled) == 1 else "list"

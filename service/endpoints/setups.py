@@ -12,6 +12,7 @@ from service.endpoints.requests import DescentRequest, Options, RunSettings
 from service.errors import RequestError, pointer_to, shorten
 from service.formula.graph import describe_shape
 from service.formula.layout import Layout
+from service.formula.tokens import plain_name
 from service.limits import enforce
 
 
@@ -70,14 +71,16 @@ def _not_taken(names: set[str], optimizer: str, base: str) -> RequestError:
 def read_box(request: DescentRequest, layout: Layout) -> Box:
     low, high = np.full(layout.size, -np.inf), np.full(layout.size, np.inf)
     places = (
-        dict(zip(layout.names, zip(layout.slices, layout.shapes, strict=True), strict=True)) if request.bounds else {}
+        dict(zip(map(plain_name, layout.names), zip(layout.slices, layout.shapes, strict=True), strict=True))
+        if request.bounds
+        else {}
     )
     for name, (below, above) in request.bounds.items():
         pointer = pointer_to("/bounds", name)
-        if name not in places:
+        if plain_name(name) not in places:
             known = ", ".join(shorten(variable, 20) for variable in layout.names[:8])
             raise RequestError("unknown_name", f"{shorten(name)} is not a variable. The point has {known}.", pointer)
-        part, shape = places[name]
+        part, shape = places[plain_name(name)]
         low[part], high[part] = _side(below, shape, -np.inf, pointer), _side(above, shape, np.inf, pointer)
         if (low[part] > high[part]).any():
             raise RequestError("empty_bounds", "A low bound is above its high bound. Send [low, high].", pointer)

@@ -80,7 +80,8 @@ class RoundingBound(Forward):
 
     def _term(self, node: Node, position: int, incoming: Node) -> Node | None:
         term = super()._term(node, position, incoming)
-        return term and term.call("abs")
+        # NaN is a partial that does not exist, as by the exponent of a negative base, and no error follows from it.
+        return term and term.call("eq", term).call("where", term.call("abs"), 0)
 
 
 def pull_back(seeds: Mapping[Node, Node], variables: Sequence[Node], guarded: bool = False) -> list[Node]:

@@ -46,8 +46,8 @@ def _stable_log(a: Node) -> Node | None:
     name, args, options = a.graph.spellings.get(a, ("", (), {}))
     if name == "softmax":
         axes = _axes(args[0], options.get("axis"))
-        shifted, _ = _shift(args[0], axes)
-        result = shifted - spread(reduce("sum", shifted.call("exp"), axes), shifted.shape, axes).call("log")
+        shifted, _, rest = _shift(args[0], axes)
+        result = shifted - spread(rest.call("log1p"), shifted.shape, axes)
         a.graph.spellings[result] = ("log", [a], {})
         return result
     return None
@@ -88,22 +88,28 @@ def _axes(a: Node, axis: int | None) -> Axes:
     return (axis % rank,)
 
 
-def _shift(a: Node, axes: Axes) -> tuple[Node, Node]:
-    peak = reduce("peak", a, axes)
-    return a - spread(peak, a.shape, axes), peak
+def _shift(a: Node, axes: Axes) -> tuple[Node, Node, Node]:
+    """`a` less its largest element; that element; and the sum of the exponentials of the others.
+
+    Leaving the largest out of the sum keeps the digits of the small ones, in value and in slope.
+    """
+    leader = structure.argmax_mask(a, axes)
+    peak = reduce("sum", leader.call("chain", a), axes)
+    shifted = (1 - leader) * (a - spread(peak, a.shape, axes))
+    return shifted, peak, reduce("sum", (1 - leader) * shifted.call("exp"), axes)
 
 
 def _logsumexp(a: Node, axes: Axes) -> Node:
-    shifted, peak = _shift(a, axes)
-    return peak + reduce("sum", shifted.call("exp"), axes).call("log")
+    _, peak, rest = _shift(a, axes)
+    return peak + rest.call("log1p")
 
 
 def _softmax(a: Node, axis: int | None = None) -> Node:
     if len(a.shape) == 2 and axis is None:
         raise ShapeError("softmax of a matrix is ambiguous; add axis=1 for each row, or axis=0 for each column")
     axes = _axes(a, axis)
-    weights = _shift(a, axes)[0].call("exp")
-    return weights / spread(reduce("sum", weights, axes), a.shape, axes)
+    shifted, _, rest = _shift(a, axes)
+    return shifted.call("exp") / (1 + spread(rest, a.shape, axes))
 
 
 def _product(a: Node, axes: Axes) -> Node:
@@ -177,6 +183,7 @@ FUNCTIONS: dict[str, Function] = {
         for op, row in OPERATIONS.items()
         for name in row.names
     },
+    "square": Function(lambda a: a**2),
     "relu": Function(lambda a: a.call("maximum", 0), composite=True),
     "clip": Function(
         lambda a, low, high: elementwise("minimum", elementwise("maximum", a, low), high), 3, 3, composite=True
@@ -190,7 +197,8 @@ FUNCTIONS: dict[str, Function] = {
     "logsumexp": _reduction(_logsumexp),
     "softmax": Function(_softmax, options=("axis",), composite=True),
     "dot": Function(_dot, 2, 2),
-    # Printed derivatives of array formulas need these three.
+    # Printed derivatives of array formulas need these four.
+    "argmax_mask": Function(lambda a, axis=None: structure.argmax_mask(a, _axes(a, axis)), options=("axis",)),
     "zeros": Function(lambda *sizes: structure.broadcast(sizes[0].graph.constant(0), _shape_from(sizes)), 1, 2),
     "reshape": Function(_reshape, 1, 3),
     "scatter": Function(_scatter, 2, 2),

@@ -14,6 +14,9 @@ CONSTANTS = {"pi": math.pi, "π": math.pi, "PI": math.pi, "Pi": math.pi, "e": ma
 # Words of programming languages, which are refused with a remedy unless the request gives them a value.
 FOREIGN_WORDS = frozenset(["if", "else", "and", "or", "not", "for", "in", "mod"])
 KEYWORDS = FOREIGN_WORDS | {"None", "True", "False", "true", "false"}
+# Before a bracket, these are factors; any other unknown name there is taken for a function.
+_COORDINATE = re.compile(r"[xyz]|x_?[0-9]+")
+_GLUED_CALL = re.compile(rf"({'|'.join(FUNCTIONS)})([0-9]*[xyzθ])")
 _NUMBERED = re.compile(r"(x_?)(0|[1-9][0-9]{0,6})")
 
 
@@ -47,7 +50,11 @@ def outline(tokens: list[Token], data: Collection[str]) -> Outline:
                 parameters = list(dict.fromkeys(name.text for name in tokens[at + 2 : at + length - 2 : 2]))
             elif following == "=":
                 defined.update([token.text] if previous == ";" else [])
-            elif following != "(" and previous != "." and not _is_bare_call(token, following):
+            elif (
+                (following != "(" or _COORDINATE.fullmatch(token.text))
+                and previous != "."
+                and not _is_bare_call(token, following)
+            ):
                 used[token.text] = None
         previous = token.kind
     free = [
@@ -66,6 +73,11 @@ def _is_bare_call(token: Token, following: str) -> bool:
 def short_form_names(found: Outline, shape: Shape, pointer: str) -> list[str] | None:
     """The names that a number or list fills: one for all of it, or one for each number. None if there is none."""
     names = found.parameters if set(found.free) <= set(found.parameters) else found.free
+    for name in found.free if names is found.free else ():
+        if glued := _GLUED_CALL.fullmatch(name.lower()):
+            name = shorten(name)
+            detail = f"{name} reads as a variable. Write {glued[1]}(...) for the function, or name {name} in the point."
+            raise RequestError("ambiguous", detail)
     if len(names) <= 1:
         return names or None
     if len(shape) == 1:

@@ -1,13 +1,12 @@
 """Read tokens into a graph. A formula is read as its author meant it, or refused with the place and a remedy."""
 
-import difflib
 import math
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from service.errors import RequestError, shorten
-from service.formula import functions, structure
+from service.formula import functions, remedies, structure
 from service.formula.functions import FUNCTIONS, elementwise
 from service.formula.graph import Graph, Node, ShapeError
 from service.formula.names import CONSTANTS, FOREIGN_WORDS, header_length
@@ -25,11 +24,6 @@ _COMPARISONS = {
     "==": ("eq", False),
     "!=": ("ne", False),
 }
-_SPREADSHEET_TRAPS = {
-    "LOG": "LOG is base 10 in a spreadsheet, and base e elsewhere. Write log10 or ln.",
-    "ATAN2": "ATAN2 takes (x, y) in a spreadsheet, and (y, x) elsewhere. Write atan2(y, x).",
-}
-_ARITY_REMEDIES = {"log": " For another base, write log(x)/log(base).", "norm": " It is the Euclidean length."}
 _FRAMES_PER_LEVEL = 20
 
 
@@ -49,6 +43,7 @@ class _Parser:
         self.given = given
         self.scope = dict(given)
         self.spans: Spans = {}
+        self.used: set[str] = set()  # by the present statement
         self.at = 0
         self.token = tokens[0]
         self.tower = 0
@@ -97,13 +92,17 @@ class _Parser:
     def formula(self) -> Node:
         if self.token.kind == "end":
             self.fail("The formula is empty. Send one such as x**2.", self.token)
-        headed = False
+        headed, name = False, None
         while True:
             first = self.token
             if length := header_length(self.tokens, self.at):
                 headed = bool(self.advance(length))
-            name = self.definition()
+            previous, name = name, self.definition()
+            self.used.clear()
             value = self.comparison()
+            if previous and previous not in self.used and first.kind in ("+", "-"):
+                detail = "This part leaves out the one before it. To carry a line on, end it with its operator."
+                self.fail(detail, first, "ambiguous")
             if self.token.kind == "end":
                 return value
             if not self.accept(";"):
@@ -237,7 +236,9 @@ class _Parser:
         self.advance()
         value_of_name = self.lookup(token)
         if self.token.kind != "(":
-            return value_of_name or self.unknown_name(token)
+            if not value_of_name:
+                self.fail(remedies.for_unknown_name(shorten(token.text), self.scope), token, "unknown_name")
+            return value_of_name
         if not value_of_name:
             return self.call(token)
         if value_of_name.shape or token.text in FUNCTIONS:
@@ -256,41 +257,35 @@ class _Parser:
 
     def lookup(self, token: Token) -> Node | None:
         if token.kind == "name" and token.text in self.scope:
+            self.used.add(token.text)
             return self.scope[token.text]
         constant = CONSTANTS.get(token.text.lower() if token.kind == "library" else token.text)
         return None if constant is None else self.graph.constant(constant)
 
-    def unknown_name(self, token: Token) -> NoReturn:
-        name = shorten(token.text)
-        if name.lower() in FUNCTIONS:
-            self.fail(f"{name} is a function. Write {name}(x), and its square as {name}(x)^2.", token)
-        if len(name) > 1 and all(letter in self.scope for letter in name):
-            hint = f" For a product, write {'*'.join(name)}."
-        else:
-            hint = _suggestion(name, [*list(self.scope)[:1000], "pi"])
-        self.fail(f"{name} has no value. Give it one in the point or in data.{hint}", token, "unknown_name")
-
     def call(self, token: Token) -> Node:
         name = token.text.lower()
-        if token.text in _SPREADSHEET_TRAPS:
-            self.fail(_SPREADSHEET_TRAPS[token.text], token, "ambiguous")
+        if token.text in remedies.SPREADSHEET_TRAPS:
+            self.fail(remedies.SPREADSHEET_TRAPS[token.text], token, "ambiguous")
         if name not in FUNCTIONS:
-            shown = shorten(token.text)
-            hint = _suggestion(shown.lower(), list(FUNCTIONS)) or f" For a product, write {shown}*(...)."
-            self.fail(f"{shown} is not a known function.{hint}", token, "unknown_function")
+            self.fail(remedies.for_unknown_function(shorten(token.text), self.scope), token, "unknown_function")
         function = FUNCTIONS[name]
         args, options = self.arguments(token, function.options)
-        if len(args) > 1 and "axis" in function.options and (function.most == 1 or self.is_numpy(token)):
+        if (
+            len(args) > 1
+            and "axis" in function.options
+            and name != "norm"
+            and (function.most == 1 or self.is_numpy(token))
+        ):
             pairwise = f", or {name}imum(a, b) to compare two values" if function.most > 1 else ""
             self.fail(f"{name} takes one array here. Write axis=... for an axis{pairwise}.", token, "ambiguous")
         if not function.fewest <= len(args) <= function.most:
             count = function.fewest if len(args) < function.fewest else function.most
             detail = f"{name} takes {count} argument{'s' * (count > 1)}, not {len(args)}."
-            self.fail(detail + _ARITY_REMEDIES.get(name, ""), token, "arguments")
+            self.fail(detail + remedies.FOR_EXTRA_ARGUMENTS.get(name, ""), token, "arguments")
         return self.build(token, token, functions.call, name, args, options)
 
     def is_numpy(self, token: Token) -> bool:
-        return token.kind == "library" and self.source[token.start] in "nｎ"
+        return token.kind == "library" and self.source[token.start] not in "mMｍＭ"
 
     def arguments(self, name: Token, allowed: tuple[str, ...]) -> tuple[list[Node], dict[str, Any]]:
         opening = self.advance()
@@ -338,8 +333,3 @@ class _Parser:
             limits.append(None if self.token.kind in (":", ",", "]") else self.integer())
         start, stop, step = [*limits, None, None][:3]
         return start if len(limits) == 1 else (start, stop, step)
-
-
-def _suggestion(word: str, candidates: list[str]) -> str:
-    close = difflib.get_close_matches(word, [name for name in candidates if len(name) <= 60], 1)
-    return f" Did you mean {close[0]}?" if close else ""

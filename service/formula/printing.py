@@ -130,5 +130,6 @@ def _format_structure(node: Node, args: list[Text], taken: set[str]) -> Text:
             return _call("reshape", [first, *lengths], taken)
         case "scatter":
             return _call("scatter", [first, zeros[0] + _key(node.param)], taken)
-    name = "max" if node.op == "peak" else node.op
-    return _call(name, [first], taken, {"axis": node.param[0] if node.shape else None})
+    return _call(
+        node.op, [first], taken, {"axis": node.param[0] if len(node.param) < len(node.args[0].shape) else None}
+    )

@@ -22,6 +22,11 @@ def residuals(root: Node, variables: Sequence[Node]) -> list[Node] | None:
         node, weight = pending.pop()
         if node not in varying:
             continue
+        if node.op == "matmul" and not node.shape and not weight.shape:
+            node = node.args[0].call("mul", node.args[1])
+            varying.add(node)
+        if node.op == "mul" and (pair := _weighted_pair(node, varying)):
+            node, weight = pair[0].call("pow", 2), weight * pair[1]
         if base := _base_of_square(node):
             if weight.op == "constant" and weight.param < 0:
                 return None
@@ -39,8 +44,6 @@ def _base_of_square(node: Node) -> Node | None:
         if base.op == "abs" or (base.op == "norm" and half == 1 and not base.shape):
             base = base.args[0]
         return base**half
-    if (node.op == "mul" or (node.op == "matmul" and not node.shape)) and node.args[0] is node.args[1]:
-        return node.args[0]
     return None
 
 
@@ -60,8 +63,16 @@ def _terms(node: Node, weight: Node, varying: set[Node]) -> list[tuple[Node, Nod
         return [(left, weight * right if node.op == "mul" else weight / right)]
     if node.op == "mul" and left not in varying:
         return [(right, weight * left)]
-    # w*r*r groups as (w*r)*r.
-    if node.op == "mul" and left.op == "mul" and left.args[1] is right and left.args[0] not in varying:
-        varying.add(square := right.call("mul", right))
-        return [(square, weight * left.args[0])]
     return []
+
+
+def _weighted_pair(product: Node, varying: set[Node]) -> tuple[Node, Node] | None:
+    """The r and w of r*r, (w*r)*r, (r*w)*r and the like."""
+    for one, other in (product.args, product.args[::-1]):
+        if one is other:
+            return one, one.graph.constant(1)
+        if other.op == "mul" and one in other.args:
+            weight = other.args[other.args[0] is one]
+            if weight not in varying:
+                return one, weight
+    return None

@@ -150,6 +150,18 @@ def _norm(a: Array, axes: Axes) -> Any:
     return np.sqrt(np.add.reduce((a / peak) ** 2, axes)) * peak.squeeze(axes)
 
 
+def argmax_mask(a: Node, axes: Axes) -> Node:
+    """1 at the first largest element along the axes, else 0. It counts as a constant, with no corner."""
+    return a.graph.node("argmax_mask", (a,), a.shape, axes) if axes else a.graph.constant(1)
+
+
+def _argmax_mask(a: Array, axes: Axes) -> Array:
+    rows = a.reshape(-1, *a.shape[2:]) if len(axes) == 2 else a
+    mask = np.zeros(rows.shape)
+    np.put_along_axis(mask, rows.argmax(axes[0], keepdims=True), 1, axes[0])
+    return mask.reshape(a.shape)
+
+
 def _attained(out: Node, a: Node) -> Node:
     return a.call("eq", spread(out, a.shape, out.param))
 
@@ -201,6 +213,5 @@ STRUCTURES: dict[str, Structure] = {
         singular=lambda out, _: out,
         polynomial=False,
     ),
-    # The maximum as a shift that cancels out, as in softmax: it has neither slope nor corner.
-    "peak": Structure(_reducing(np.maximum.reduce)),
+    "argmax_mask": Structure(_reducing(_argmax_mask)),
 }

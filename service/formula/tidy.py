@@ -44,7 +44,7 @@ def _collect(node: Node, args: list[Terms], forms: dict[Node, Terms]) -> Terms:
         for factors, coefficient in args[-1].items():
             terms[factors] = terms.get(factors, 0) + (coefficient if node.op == "add" else -coefficient)
         return {factors: coefficient for factors, coefficient in terms.items() if coefficient}
-    if node.op == "mul":
+    if node.op in ("mul", "chain"):
         return _multiply(graph, args[0], args[1], 1)
     if node.op == "div" and args[1]:
         return _multiply(graph, args[0], args[1], -1)

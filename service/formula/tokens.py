@@ -20,7 +20,7 @@ class Token(NamedTuple):
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺"
 _FROM_SUPERSCRIPT = str.maketrans(_SUPERSCRIPTS, "0123456789-+")
 _LOOK_ALIKES = {
-    **dict.fromkeys("−–‐‑‒", "-"),
+    **dict.fromkeys("−–—‐‑‒", "-"),
     **dict.fromkeys("÷∕⁄", "/"),
     **dict.fromkeys("⋅∙•✕⨯", "×"),
     **dict.fromkeys("\u200b\u200c\u200d\u200e\u200f\u2060\ufeff", " "),
@@ -39,7 +39,7 @@ _DIGITS = r"[0-9]+(?:_[0-9]{3})*"
 _TOKEN = re.compile(
     rf"""[^\S\r\n]*(?:
       (?P<number>(?:{_DIGITS}\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
-    | (?P<library>(?:np|numpy|math|Math)\.(?:linalg\.)?{_NAME})
+    | (?P<library>(?:np|numpy|jnp|torch|math|Math)\.(?:linalg\.)?{_NAME})
     | (?P<name>{_NAME}|π)
     | (?P<symbol>\*\*|[<>=!]=|/(?!/)|[-+*^@()\[\],:;=<>.×≤≥≠])
     | (?P<superscript>[⁻⁺]?[{_SUPERSCRIPTS[:10]}]+)

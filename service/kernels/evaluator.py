@@ -108,6 +108,7 @@ class Evaluator:
         self.compiled = compiled
         self.data = data
         self.always_fused = always_fused
+        self.needed_guard = False  # whether plain derivatives have come out as NaN in this request
         self._routines: dict[Hashable, Routine] = {}
 
     def routine(self, key: Hashable, outputs: Callable[[], Sequence[Node]]) -> Routine:

@@ -1,6 +1,7 @@
 """The function to minimise, with its derivatives, over a flat vector. A batch axis is last, in and out."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -47,6 +48,15 @@ class Objective:
     @functools.cached_property
     def has_corners(self) -> bool:
         return bool(self.trouble_spots("corner"))
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether derivatives may be only a convention: on a corner, or where the guard took 0 times infinity for 0."""
+        return self.has_corners or self.evaluator.needed_guard
+
+    def with_guard(self) -> "Objective":
+        self.evaluator.needed_guard = True
+        return Objective(self.evaluator, self.sign, guarded=True)
 
     @functools.cached_property
     def is_piecewise_polynomial(self) -> bool:
@@ -135,9 +145,10 @@ class Objective:
         return self.evaluator.routine("singular distances", lambda: _factors(self.trouble_spots("singular")))(x)
 
     def rounding_error(self, x: Array) -> float:
-        """A first-order bound on the rounding error of the value."""
+        """A first-order bound on the rounding error of the value; 0 where there is none, as on a singular point."""
         bound = self.routine("rounding", lambda: RoundingBound(self.compiled.variables).of([self.root]))
-        return EPSILON * float(bound(x)[0])
+        error = EPSILON * float(bound(x)[0])
+        return error if math.isfinite(error) else 0.0
 
     def fault(self, x: Array) -> Fault:
         return find_fault(self.evaluator, x)

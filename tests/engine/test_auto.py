@@ -23,7 +23,11 @@ MINIMA = [
     ("x*y + 2/x + 4/y", [5, 0.3], [1, 2]),
     ("1/(x*y*z) + x*y + y*z + z*x", [9, 9, 9], [2**-0.2] * 3),
     ("where(x > 0, x*log(x), -x)", -3, 1 / math.e),
+    ("(x - 1e6)^2 + (x - 1e6)^4", 1e6 + 3, 1e6),
+    ("1e20 + (x - 5)^2", 0, 5),
+    ("(x - 1)^8 + 1", 0.5, 1),
     # Corners
+    ("where(q >= 500, 8, 10)*1000 + 50000/q + q", 600, 500),
     ("abs(x - y) + abs(x + y - 2)/10", [5, -3], [1, 1]),
     ("max(abs(x - 1), abs(y - 2), abs(z))", [5, -3, 2], [1, 2, 0]),
     ("8*abs(y - x^2) + abs(1 - x)", [-1.2, 1], [1, 1]),
@@ -33,6 +37,8 @@ MINIMA = [
     ("(x*y - 2)^2", [3, 4], None),
     ("logsumexp(x) - mean(x)", [1, 5, 2], None),
     ("max(x, 0)", 3, None),
+    ("(x/y - 2)^2", [1, 1], None),
+    ("x^2 + y^2 - hypot(x, y)", [0, 0], None),
     ("x[0]^2", [1, 2], [0, 2]),
     # Many variables
     ("sum(x - log(x))", [50] * 500, [1] * 500),
@@ -61,6 +67,8 @@ def test_finds_the_minimum(service, text, start, minimum):
         ("-1/x^2", 1),
         ("(x - 1e6)^3 + 1", 1e6 + 1),
         ("x*y*z", [0, 0, 0]),
+        ("(y - x^2)^2 + x^5", [0, 0]),
+        ("x^4 + y^4 + z^4 - 4*x*y*z*(x + y + z)/3.9", [0, 0, 0]),
         ("x^3 - 3x*y^2", [0, 0]),
         ("abs(x - y) - (x + y)/10", [0, 0]),
         ("sum(x[1:]^2) - x[0]^2", [0] * 500),
@@ -73,7 +81,8 @@ def test_recognises_a_fall_without_limit(service, text, start):
 @pytest.mark.parametrize(
     ("text", "start"),
     [
-        ("1/x", 1),
+        ("where(x > 0, x, 1)", 1),
+        ("100*sqrt(abs(y - 0.01*x^2)) + 0.01*abs(x + 10)", [-7, 1]),
         ("tanh(x)", 0),
         ("exp(-x^2)", 40),
         ("(y - x^2)*(y - 2x^2)", [0, 0]),
@@ -87,6 +96,40 @@ def test_recognises_a_fall_without_limit(service, text, start):
 )
 def test_never_claims_a_minimum_that_is_not_there(service, text, start):
     assert service.descent(text, start, history_every=0)["status"] != "converged"
+
+
+@pytest.mark.parametrize("text", ["1/x", "1/sqrt(x)", "1/log(x + 1)", "exp(-x)"])
+def test_a_function_that_levels_off_does_not_fall_without_limit(service, text):
+    answer = service.descent(text, 1, history_every=0)
+    assert (answer["status"], math.isfinite(answer["x"])) == ("stalled", True)
+
+
+@pytest.mark.parametrize("start", [0, 3, 1e4])
+def test_a_singular_corner_of_the_box_is_not_taken_for_the_optimum(service, start):
+    bounds = {"K": [0, None], "L": [0, None]}
+    answer = service.descent("3*K^0.3*L^0.5 - K - 2*L", {"K": start, "L": start}, maximize=True, bounds=bounds)
+    output = (3 * 0.3**0.3 * 0.25**0.5) ** 5
+    assert (answer["status"], answer["x"]) == ("converged", pytest.approx({"K": 0.3 * output, "L": 0.25 * output}))
+
+
+def test_a_slope_too_slight_to_see_still_leads_to_the_bound(service):
+    answer = service.descent("exp(-x) + 1", 0, bounds={"x": [0, 50]})
+    assert (answer["status"], answer["x"]) == ("converged", 50)
+
+
+def test_a_narrow_fit_far_from_the_origin_keeps_its_digits(service):
+    def centre(shift):
+        data = {"t": [shift - 10, shift, shift + 10], "y": [0.4, 0.9, 0.8]}
+        return service.descent("sum((y - exp(-(t - m)^2/200))^2)", shift - 8, data=data)["x"] - shift
+
+    assert centre(1e7) == pytest.approx(centre(0), abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_noisy_valley_to_infinity_is_not_a_minimum(service, seed):
+    beale = "(1.5 - x + x*y)^2 + (2.25 - x + x*y^2)^2 + (2.625 - x + x*y^3)^2"
+    answer = service.descent(beale, list(np.random.default_rng(seed).uniform(5, 15, 2)), history_every=0)
+    assert (answer["status"] == "converged") == (answer["x"] == pytest.approx([3, 0.5]))
 
 
 def test_separable_classes_have_no_best_fit(service):
@@ -165,6 +208,8 @@ DATA = {"t": list(T), "y": list(Y), "w": list(1 + T)}
         ("norm(r)^2", False),
         ("sum(w*r^2)", True),
         ("sum(w*r*r)", True),
+        ("0.5*r @ r", False),
+        ("w @ r^2", True),
     ],
 )
 def test_fit_statistics_match_curve_fit(service, loss, weighted):
@@ -199,9 +244,21 @@ def test_starts_list_the_distinct_minima(service, settings):
     assert service.descent("x^4 - 4x^2 + x", 2, **request) == answer
 
 
+def test_starts_tell_close_minima_apart_in_a_wide_box(service):
+    answer = service.descent("(x^2 - 1)^2", 0.5, starts=200, bounds={"x": [-1000, 1000]})
+    assert sorted(minimum["x"] for minimum in answer["minima"]) == pytest.approx([-1, 1])
+
+
 def test_starts_find_a_global_minimum_among_many(service):
     answer = service.descent("sum((x - 1)^2 - 10*cos(2pi*(x - 1)))", [4, -3, 2], starts=500, bounds={"x": [-4, 7]})
     assert answer["x"] == pytest.approx([1, 1, 1])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_starts_claim_a_minimum_at_the_tip_of_a_cone(service, seed):
+    ackley = "20 + e - 20*exp(-0.2*sqrt(mean(x^2))) - exp(mean(cos(2pi*x)))"
+    answer = service.descent(ackley, [20, 20, 20], starts=300, seed=seed, bounds={"x": [-25, 32]})
+    assert (answer["status"], answer["x"]) == ("converged", pytest.approx([0, 0, 0]))
 
 
 def test_maximize_reports_the_function_as_written(service):

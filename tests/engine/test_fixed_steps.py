@@ -96,6 +96,7 @@ def test_verdicts(service, status, text, start, settings):
     [
         ("x^2", 1, 1),
         ("x^2", 3, 0.99),
+        ("x^3 - 3x", 2, 1),
         ("1e8*(x - 2)^2", 0, 1e-20),
         (ROSENBROCK, [0, 0], 0.1),
         ("x*log(x)", 2, 5),
@@ -126,6 +127,10 @@ def test_a_history_is_thinned_evenly_only_to_fit(service, monkeypatch):
     assert history["x"] == pytest.approx([0.998**step for step in history["step"]])
     refusal = service.refusal("/descent", "x^2", init_x=1, lr=0.001, step_num=1001, history_every=2)
     assert refusal["pointer"] == "/history_every"
+
+
+def test_a_stride_past_the_end_keeps_the_first_and_last_steps(service):
+    assert service.descent("x^2", 1, lr=0.1, history_every=2e19)["history"]["step"] == [0, 10]
 
 
 def test_runs_match_the_same_requests_alone(service):

@@ -58,6 +58,8 @@ MISSING = [
     ("cbrt(x)", 0, 1, "infinite"),
     ("x^1.5", 0, 2, "infinite"),
     ("1/x", 1e-200, 1, "infinite"),
+    ("sqrt(1 - cos(x))", 0, 1, "corner"),
+    ("where(x == 0, 1, sin(x)/x)", 0, 4, "undetermined"),
     ("(-2)^x", 2, 1, "undetermined"),
 ]
 
@@ -102,10 +104,27 @@ def test_each_partial_exists_or_not_by_itself(service, text, at, gradient):
 
 @pytest.mark.parametrize(
     ("text", "hessian"),
-    [("norm(v)^2", [[2, 0], [0, 2]]), ("prod(v)", [[0, 1], [1, 0]]), ("relu(x)*y", [[0, None], [None, 0]])],
+    [
+        ("norm(v)^2", [[2, 0], [0, 2]]),
+        ("abs(x*y)", [[0, None], [None, 0]]),
+        ("prod(v)", [[0, 1], [1, 0]]),
+        ("relu(x)*y", [[0, None], [None, 0]]),
+    ],
 )
 def test_hessians_at_the_origin(service, text, hessian):
     assert service.gradient(text, [0, 0], include=["hessian"])["hessian"] == hessian
+
+
+def test_asking_for_the_hessian_leaves_the_gradient_as_it_is(service):
+    answer = service.gradient("x^y", [0, 2], include=["hessian"])
+    assert (answer["gradient"], answer["hessian"][0][0]) == ([0, 0], 2)
+
+
+def test_softmax_keeps_the_digits_of_its_small_entries(service):
+    small = pytest.approx([math.exp(-40), -math.exp(-40)], rel=1e-12, abs=0)
+    assert service.gradient("softmax(v)[0]", [40, 0])["gradient"] == small
+    assert service.gradient("log(softmax(v))[0]", [40, 0])["gradient"] == small
+    assert service.gradient("logsumexp(v)", [0, -40])["value"] == pytest.approx(math.exp(-40), rel=1e-12, abs=0)
 
 
 def test_among_many_points_each_gap_has_a_note(service):

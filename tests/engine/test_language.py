@@ -69,6 +69,9 @@ def test_typed_forms(service, text, value):
         ("1e999*x", 0, "too large"),
         ("x\n+ 1", 0, "never used"),
         ("f(x) = x; f(2)", 0, "Only the result"),
+        ("y = x^2\n  - 3*x", 10, "carry a line on"),
+        ("cot(x)", 0, "1/tan(x)"),
+        ("xsin(x)", 0, "x*sin"),
         ("x.__class__", 1, ".T"),
         ("   ", 3, "empty"),
         ("😀 + x", 0, "Remove"),
@@ -128,6 +131,16 @@ def test_a_list_with_two_readings_is_refused_with_the_object_to_send(service, te
 
 def test_a_name_cannot_be_both_a_variable_and_data(service):
     assert service.refusal("/gradient", "a", at={"a": 1}, data={"a": 2})["pointer"] == "/data/a"
+    assert service.refusal("/descent", "(x - 1)^2", init_x=5, data={"x": 3})["pointer"] == "/data"
+
+
+def test_a_call_without_brackets_is_not_taken_for_the_variable(service):
+    assert "cos(...)" in service.refusal("/derivative", "2cosx", at=0)["detail"]
+    assert service.derivative("2cost", 0)["derivative"] == 2
+
+
+def test_bounds_name_a_variable_as_the_formula_spells_it(service):
+    assert service.descent("x₁^2", 1, bounds={"x₁": [0.5, 2]})["x"] == 0.5
 
 
 @pytest.mark.parametrize(
