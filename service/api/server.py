@@ -46,6 +46,7 @@ def create_worker() -> ASGIApp:
     app = create_app()
     # What exists by now lives for ever, so collections need not walk it.
     gc.freeze()
+    # Long formulas and large bodies make objects by the million, and take a third less time with rarer collections.
     gc.set_threshold(20_000)
     gc.enable()
     # The event loop waits this long for the interpreter, each time it wakes beside a busy slot.
