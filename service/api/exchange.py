@@ -19,7 +19,7 @@ from service.limits import LIMITS
 
 # A request this small is first tried on the event loop, for this much processor time: less if slots are full.
 SMALL_BODY = 32_000
-IN_PLACE_SECONDS, IN_PLACE_SECONDS_WHEN_BUSY = 0.008, 0.003
+IN_PLACE_SECONDS, IN_PLACE_SECONDS_WHEN_BUSY = 0.016, 0.003
 PROGRESS_SECONDS = 0.25
 # A larger answer goes out in pieces, as fast as the client reads.
 PIECE_BYTES = 2**20

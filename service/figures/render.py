@@ -21,8 +21,8 @@ def chart_of(endpoint: Callable[[Any], Answer], request: FormulaRequest) -> Char
 
 
 def render(file_type: Literal["svg", "png"], endpoint: Callable[[Any], Answer], request: FormulaRequest) -> bytes:
-    chart = chart_of(endpoint, request)
-    # Matplotlib would double a worker's start-up time, and many workers never draw.
+    # Matplotlib would double a worker's start-up time, and many workers never draw. It loads before the work, so
+    # that the deadline covers it.
     from service.figures.drawing import draw
 
-    return draw(chart, request.view or View(), file_type)
+    return draw(chart_of(endpoint, request), request.view or View(), file_type)
