@@ -61,7 +61,8 @@ def check() -> None:
 
 def expect(seconds: float) -> None:
     """Announce work of about this length, so that a heavy job leaves the event loop before it starts."""
-    if seconds > _current.get().allowance:
+    # Estimates are rough, and a job that outlasts its allowance wastes all of it.
+    if 3 * seconds > _current.get().allowance:
         raise TooHeavyError
 
 

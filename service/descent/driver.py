@@ -5,6 +5,7 @@ Steps come in blocks. Nothing that is recorded or decided depends on where a blo
 
 import copy
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -25,7 +26,7 @@ BLOCK_SIZE = 150_000  # numbers of x
 BLOCK_SECONDS = 0.01
 # From this many runs on, a step is long enough that filling in behind leaps gains nothing.
 MANY_RUNS = 24
-SKIP_LENGTH = TAIL - 2
+LONGEST_SKIP = TAIL - 2
 # Below this, compiling a leap costs more than it saves.
 FEWEST_STEPS_TO_LEAP = 40
 
@@ -75,8 +76,7 @@ class _Driver:
         self.gauge = gauge
         n, runs = stepper.objective.size, stepper.state.shape[1]
         x, stepper.state = stepper.state[:n], stepper.state.copy()
-        values, gradients = stepper.objective.first_order(x[:, 0] if runs == 1 else x)
-        start = Block(x, np.reshape(values, runs), gradients.reshape(n, runs))
+        start = Block(x, *stepper.objective.at_starts(x))
         self.trace = Trace(
             start,
             np.full(runs, Stop.STEPS),
@@ -121,21 +121,23 @@ class _Driver:
         if len(self.active) < MANY_RUNS and (made := leaping.make_leap(stepper, length, alarmed=False)):
             return functools.partial(leaping.take_by_leaps, *made, length), length
         if not self.recorder.active and not self.gauge:
-            made = leaping.make_leap(stepper, SKIP_LENGTH, alarmed=True)
-            self.skip(made[1] if made else functools.partial(stepper.skip, count=SKIP_LENGTH))
+            unseen = self.steps + 1 - TAIL
+            length = unseen // math.ceil(unseen / LONGEST_SKIP)
+            made = leaping.make_leap(stepper, length, alarmed=True)
+            self.skip(made[1] if made else functools.partial(stepper.skip, count=length), length)
         return stepper.take, 1
 
-    def skip(self, leap: Leap) -> None:
+    def skip(self, leap: Leap, length: int) -> None:
         """Leap to the tail. A run that fails waits at its last sound landing, and the tail finds its last step."""
         stepper, trace = self.stepper, self.trace
         sound = np.ones(len(self.active), bool)
-        while self.position + SKIP_LENGTH + TAIL <= self.steps + 1 and sound.any():
+        while self.position + length + TAIL <= self.steps + 1 and sound.any():
             budget.check()
             landing = leap(stepper.state)
             x = landing[: len(trace.x)]
             values, gradients = stepper.objective.first_order(x)
             sound &= np.isfinite(values + x.sum(axis=0))
-            self.position += SKIP_LENGTH
+            self.position += length
             for kept, new in (
                 (stepper.state, landing),
                 (trace.x, x),

@@ -53,6 +53,8 @@ class Judge:
             return np.array([rough / tolerance]), [None], np.array([rough < np.inf])
         local = curvature.examine(objective, x, box, self.dense)
         certain = curvature.certify(objective, x, box, local, extent, tolerance)
+        if certain.all() and not objective.is_rough:
+            return np.zeros(len(runs)), [Ending.MINIMUM] * len(runs), certain
         excess = curvature.distance(local, curvature.sizes(local, x, extent, tolerance)) / tolerance
         convex = local.least > curvature.LEAST_REGULAR_EIGENVALUE
         endings: list[Ending | None] = [Ending.MINIMUM if sure else None for sure in certain.tolist()]
@@ -141,7 +143,7 @@ class Judge:
         resting = (np.abs(move) <= NEAR * self.tolerance * self._extent(x, runs)).all(axis=0)
         _, endings, convex = self.assess(x, runs, resting)
         half = len(values) // 2
-        if not half:
+        if not half or all(ending is Ending.MINIMUM for ending in endings):
             return [ending or Ending.ON_THE_WAY for ending in endings]
         earlier, later = slice(-2 * half, -half), slice(-half, None)
         first, last = trace.start.values[runs], values[-1]

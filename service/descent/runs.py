@@ -109,7 +109,7 @@ def _run_batch(
     if recorder.active:
         for index, (run, norm) in enumerate(zip(runs, lengths(trace.gradient, 0), strict=True)):
             run.history = recorder.history(index, run.steps, run.x, run.value, norm)
-    if optimizer == "gd":
+    if optimizer == "gd" and any(run.ending.status != "converged" for run in runs):
         _advise(objective.exact, problem.box, trace, settings["lr"], runs)
     return runs
 

@@ -16,6 +16,8 @@ STAGE_STEPS = 100
 FIRST_RADIUS = 0.3
 # Actual over predicted gain: the usual thresholds (Nocedal and Wright, algorithm 4.1).
 ACCEPTABLE, POOR, GOOD = 1e-4, 0.25, 0.75
+# A whole first step may be this many times the radius, and change each curvature by this factor.
+BOLDEST, STEADY_CURVATURE = 100, 2
 # Squaring the Jacobian is quick, and loses too many digits only past this condition number.
 MOST_GRAM_CONDITION = 1e10
 # Past these, squares overflow; the probe decides whether the fall has an end.
@@ -77,13 +79,34 @@ def _within(curvatures: list[float], slopes: list[float], radius: float, value: 
     return step, not shift and not negative
 
 
+def _try_full_step(path: Path, model: Model, scale: Array, radius: float) -> None:
+    """A function that is nearly quadratic need not creep: take Newton's step whole, if its gain is as predicted."""
+    try:
+        np.linalg.cholesky(model.hessian)
+        move = np.linalg.solve(model.hessian, -model.gradient)
+    except np.linalg.LinAlgError:
+        return
+    trial, gain = path.x + move, -model.gradient @ move / 2
+    if not radius < math.hypot(*(move / scale)) < BOLDEST * radius or (path.box.clip(trial) != trial).any():
+        return
+    new = None if path.is_behind_pole(trial) else path.evaluate(trial, model.order)
+    if new and abs((model.value - new.value) / gain - 1) < 1 - GOOD:
+        # The value alone can agree by chance, as when the step lands on a plateau.
+        ratios = new.hessian.diagonal() / model.hessian.diagonal()
+        if ratios.min() > 1 / STEADY_CURVATURE and ratios.max() < STEADY_CURVATURE:
+            path.move(trial, new)
+
+
 def descend(path: Path, order: Order, enough: float) -> bool:
     """Take a stage of steps. True if it came to rest, or its next step is under the relative length `enough`."""
     model = path.model(order)
     if model is None:
         return True
     scale = _first_scale(path, model)
-    radius: float | None = FIRST_RADIUS * (math.hypot(*(path.x / scale)) if path.x.all() else math.sqrt(len(scale)))
+    first_radius = FIRST_RADIUS * (math.hypot(*(path.x / scale)) if path.x.all() else math.sqrt(len(scale)))
+    _try_full_step(path, model, scale, first_radius)
+    radius: float | None = first_radius
+    scale = np.maximum(scale, np.abs(path.x))
     for _ in range(STAGE_STEPS):
         budget.check()
         try:

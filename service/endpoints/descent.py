@@ -30,6 +30,8 @@ def descent(request: DescentRequest) -> Answer:
         raise RequestError(
             "runs_with_starts", "Send runs to compare settings, or starts to search; not both.", "/starts"
         )
+    if not request.tolerance and (request.lr or request.runs or request.optimizer not in (None, "auto")):
+        budget.expect((request.step_num or 0) * (2e-7 + count * 2e-8))
     with bind(request, *first_start(request), sign=-1 if request.maximize else 1) as objective:
         layout = objective.compiled.layout
         if (request.starts or count) > 1:
@@ -84,7 +86,7 @@ def _check_starts(request: DescentRequest, objective: Objective, box: Box, setup
     # A lone run of auto evaluates its start by other routines, which spares compiling this one.
     if len(setups) == 1 and setups[0].optimizer == "auto" and not request.starts:
         return
-    defined = np.isfinite(objective.first_order(starts)[0])
+    defined = np.isfinite(objective.at_starts(starts)[0])
     if not defined.all():
         column = int(defined.argmin())
         raise undefined_at(objective, starts[:, column], start_pointer(request, indices[column]))

@@ -12,6 +12,7 @@ from service.formula.differentiate import Forward, RoundingBound
 from service.formula.graph import Node, walk
 from service.formula.layout import Layout
 from service.formula.scalarise import element_count, scalarise
+from service.formula.signs import signed_factors
 from service.formula.structure import total
 from service.kernels.compiled import Compiled
 from service.kernels.evaluator import Evaluator, Routine, directions
@@ -89,6 +90,13 @@ class Objective:
         flat = self.routine("gradient", lambda: [self.root, *self.gradient_nodes()])(x)
         return flat[0], flat[1:]
 
+    def at_starts(self, x: Array) -> tuple[Array, Array]:
+        """Value and gradient. A lone run's verdict needs its Hessian anyway, and a quick one spares compiling more."""
+        if x.shape[1] == 1 and self.has_quick_hessian and self is self.exact:
+            value, gradient, _ = self.second_order(x[:, 0])
+            return value[None], gradient[:, None]
+        return self.first_order(x)
+
     def alarm_node(self) -> Node:
         """Zero, or NaN where the value is undefined though the gradient may not show it. Cheaper than the value."""
         zero = self.root.graph.constant(0)
@@ -138,11 +146,14 @@ class Objective:
     @functools.cached_property
     def may_hide_poles(self) -> bool:
         """Whether a step could land beyond a pole, where the function falls without limit. Squares cannot fall so."""
-        return bool(self.trouble_spots("singular")) and not self.residual_count
+        return not self.residual_count and bool(self._pole_nodes())
+
+    def _pole_nodes(self) -> list[Node]:
+        return self.compiled.memo("poles", lambda: signed_factors(self.trouble_spots("singular")))
 
     def singular_distances(self, x: Array) -> Array:
         """Numbers, such as denominators, that change sign where a step crosses a singular point."""
-        return self.evaluator.routine("singular distances", lambda: _factors(self.trouble_spots("singular")))(x)
+        return self.evaluator.routine("singular distances", self._pole_nodes)(x)
 
     def rounding_error(self, x: Array) -> float:
         """A first-order bound on the rounding error of the value; 0 where there is none, as on a singular point."""
@@ -177,19 +188,6 @@ class Objective:
         gradient = self.gradient_nodes()
         rows = [self._by(variable).of(gradient[row:]) for row, variable in enumerate(self.compiled.variables)]
         return [self.root, *gradient, *(entry for row in rows for entry in row)]
-
-
-def _factors(nodes: list[Node]) -> list[Node]:
-    """Products taken apart, since two factors can change sign in one step."""
-    factors, seen = [], set(nodes)
-    pending = list(nodes)
-    while pending:
-        node = pending.pop()
-        parts = node.args if node.op in ("mul", "div") else node.args[:1] if node.op in ("pow", "abs") else ()
-        factors += [] if parts else [node]
-        pending += [part for part in dict.fromkeys(parts) if part not in seen]
-        seen.update(parts)
-    return factors
 
 
 @functools.cache
