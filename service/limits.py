@@ -27,7 +27,7 @@ class Limits(BaseSettings):
     max_steps: int = Field(10_000_000, gt=0, description="Steps of a descent")
     max_runs: int = Field(10_000, gt=0, description="Runs or starts of a descent")
     max_answer_size: int = Field(2_000_000, gt=0, description="Numbers in a history, or another table")
-    max_seconds: float = Field(10, gt=0, description="Seconds of work on a request")
+    max_seconds: float = Field(10, gt=0, allow_inf_nan=False, description="Seconds of work on a request")
 
 
 LIMITS = Limits()

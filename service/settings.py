@@ -7,7 +7,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="DESCENT_", env_ignore_empty=True)
+    model_config = SettingsConfigDict(env_prefix="DESCENT_", env_ignore_empty=True, allow_inf_nan=False)
 
     api_key: SecretStr | None = Field(None, description="Bearer token that callers must send")
     cors_origins: Annotated[list[str], NoDecode] = Field([], description="Origins that may call, split by commas")

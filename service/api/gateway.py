@@ -27,7 +27,8 @@ class Gateway:
     def __init__(self, other_routes: ASGIApp, settings: Settings):
         self._other_routes = other_routes
         self._admission = Admission(settings)
-        self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
+        # A key read from a file ends in a line break, which no header can carry.
+        self._key = settings.api_key.get_secret_value().strip().encode() if settings.api_key else None
         self._inner: ASGIApp = self._route
         if settings.cors_origins:
             self._inner = CORSMiddleware(
@@ -67,7 +68,7 @@ class Gateway:
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         endpoint = ENDPOINTS.get(scope["path"])
-        if self._key and not _may_pass(scope, self._key):
+        if self._key is not None and not _may_pass(scope, self._key):
             detail = "This server needs its API key. Send the header Authorization: Bearer KEY."
             problem = problems.refusal(401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"})
             await problem.response()(scope, receive, send)
@@ -87,5 +88,5 @@ def _header(scope: Scope, name: bytes) -> bytes:
 
 def _may_pass(scope: Scope, key: bytes) -> bool:
     scheme, _, token = _header(scope, b"authorization").partition(b" ")
-    has_key = scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), key)
+    has_key = scheme.lower() == b"bearer" and bool(key) and hmac.compare_digest(token.strip(), key)
     return has_key or scope["path"] in OPEN_PATHS or page.is_page(scope["path"])

@@ -57,7 +57,7 @@ def _compile(request: FormulaRequest, point: Point, pointer: str) -> Compiled:
         budget.expect(len(request.function) * 2e-6)
         tokens = tokenize(request.function)
         data = _by_plain_name(request.data, "/data")
-        layout, readable = _lay_out(tokens, point, data, pointer)
+        layout, readable = _lay_out(request.function, tokens, point, data, pointer)
         variable_names = _by_plain_name(layout.names, pointer)
         for name in variable_names.keys() & data.keys():
             detail = f"{shorten(name)} is in both the point and data. Keep it in data only if it is held constant."
@@ -93,11 +93,18 @@ def _by_plain_name(given: Iterable[str], pointer: str) -> dict[str, str]:
     return plain
 
 
-def _lay_out(tokens: list[Token], point: Point, data: Mapping[str, str], pointer: str) -> tuple[Layout, bool]:
+def _lay_out(
+    source: str, tokens: list[Token], point: Point, data: Mapping[str, str], pointer: str
+) -> tuple[Layout, bool]:
     """The point's layout, and whether the formula can refer to it."""
     if isinstance(point, dict):
         return Layout(list(point), [value.shape for value in point.values()], "object"), True
-    filled = names.short_form_names(names.outline(tokens, data), point.shape, pointer)
+    outline = names.outline(tokens, data)
+    try:
+        filled = names.short_form_names(outline, point.shape, pointer)
+    except RequestError:
+        _refuse_bad_syntax(source, tokens, [*outline.free, *data])
+        raise
     if not filled:
         held = [token.text for token in tokens if token.kind == "name" and token.text in data]
         if held and ("x" in held or point.shape or pointer.endswith("init_x")):
@@ -107,6 +114,19 @@ def _lay_out(tokens: list[Token], point: Point, data: Mapping[str, str], pointer
         return Layout([spare], [point.shape], "whole"), False
     form: Form = "whole" if len(filled) == 1 else "list"
     return Layout(filled, [point.shape] if form == "whole" else [()] * len(filled), form), True
+
+
+def _refuse_bad_syntax(source: str, tokens: list[Token], known: list[str]) -> None:
+    """A mistake in the formula is worth more to its author than the mismatch with the point that follows from it."""
+    graph = Graph(OPERATIONS)
+    try:
+        parse(source, tokens, graph, {name: graph.input(name) for name in known})
+    except RequestError as error:
+        # Shapes are not known here, so other faults may be false.
+        if error.code in ("syntax", "unknown_function"):
+            raise
+    finally:
+        graph.clear()
 
 
 def flatten(layout: Layout, point: Point, pointer: str) -> Array:

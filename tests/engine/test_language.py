@@ -56,6 +56,7 @@ def test_typed_forms(service, text, value):
         ("log(x, 2)", 0, "log(x)/log(base)"),
         ("((x + 1)", 0, "never closed"),
         ("x + 1)", 5, "operator"),
+        ("x + * y", 4, "Found"),
         ("x +", 3, "ends"),
         ("1,5*x", 1, "1.5"),
         ("x 2", 2, "*"),

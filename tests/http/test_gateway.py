@@ -16,7 +16,7 @@ ORIGIN = "https://school.example"
 
 @pytest.fixture(scope="module")
 def guarded():
-    return TestClient(create_app(Settings(api_key="sesame", cors_origins=f"https://other.example, {ORIGIN}")))
+    return TestClient(create_app(Settings(api_key="sesame\n", cors_origins=f"https://other.example, {ORIGIN}")))
 
 
 @pytest.mark.parametrize("authorization", [b"", b"sesame", b"Basic sesame", b"Bearer sesam", b"Bearer s\xe9same"])

@@ -52,7 +52,7 @@ def test_metrics_add_up_over_workers():
     assert [s.value for s in samples if s.labels == {"route": "/derivative", "status": "200"}] == [200]
 
 
-@pytest.mark.parametrize(("name", "value"), [("DESCENT_SLOTS", "0"), ("DESCENT_MAX_SECONDS", "soon")])
+@pytest.mark.parametrize(("name", "value"), [("DESCENT_SLOTS", "0"), ("DESCENT_MAX_SECONDS", "inf")])
 def test_a_bad_setting_is_named(name, value):
     command = [sys.executable, "-m", "service", "--port", "0"]
     ended = subprocess.run(command, env=os.environ | {name: value}, capture_output=True, text=True, timeout=60)
@@ -93,3 +93,11 @@ def test_a_client_is_dropped_if_it_stops_reading(monkeypatch, resumes):
     transport = Mock(get_extra_info=Mock(return_value=None))
     asyncio.run(pause(transport))
     assert transport.abort.called is not resumes
+
+
+def test_an_offer_to_upgrade_is_ignored(server):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABkAAQCAAAAAAIAAAAA"}
+    with httpx.Client(base_url=server, headers=offer) as caller:
+        for at in (1, 2):
+            assert caller.post("/derivative", json={"function": "x**2", "at": at}).json()["derivative"] == 2 * at
+        assert caller.get("/health").status_code == 200
