@@ -72,6 +72,16 @@ def shorten_to(seconds: float) -> None:
 
 
 @contextmanager
+def server_time() -> Iterator[None]:
+    """For the server's own preparations: they count against its deadline, but not against a later `shorten_to`."""
+    budget, began = _current.get(), monotonic()
+    try:
+        yield
+    finally:
+        budget.started += monotonic() - began
+
+
+@contextmanager
 def overtime() -> Iterator[None]:
     budget = _current.get()
     before, budget.overtime = budget.overtime, OVERTIME_SECONDS

@@ -119,7 +119,9 @@ def _examine_large(objective: Objective, x: Array, box: Box) -> tuple[Array, ...
     hidden = krylov.conjugate_gradients(product, load, iterations)
     least = 0.0 if (flat & ~frozen).any() else min(newton.least, hidden.least)
     solved = newton.solved and not slope[flat].any()
-    promised = -slope @ (weights * newton.solution) / 2 if solved else np.inf
+    # What was not solved for is charged at the least curvature there could be.
+    unsolved = 0.0 if newton.solved else newton.residual**2 / EIGENVALUE_FLOOR
+    promised = np.inf if slope[flat].any() else (unsolved - slope @ (weights * newton.solution)) / 2
     directions = np.stack([weights * newton.softest, weights * hidden.softest, flat & ~frozen], axis=1)
     step = weights * newton.solution if solved else np.full(len(x), np.inf)
     stiffness = np.where(weights > 0, stiffness, 1.0)

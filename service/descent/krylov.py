@@ -23,6 +23,7 @@ SCALE_NOISE = 1.5
 class Solution:
     solution: Array
     solved: bool
+    residual: float  # its length
     least: float  # curvature along any direction that was tried
     softest: Array  # that direction
 
@@ -32,9 +33,11 @@ def conjugate_gradients(product: Callable[[Array], Array], load: Array, iteratio
     unit = np.abs(load).max()
     solution, least, softest = np.zeros(len(load)), 1.0, load
     if not 0 < unit < np.inf:
-        return Solution(solution, bool(unit == 0), least, solution)
+        return Solution(solution, bool(unit == 0), unit, least, solution)
     direction = residual = load / unit
     first = squared = residual @ residual
+    # If the matrix is singular, the residual falls to what rounding left outside its range, and then grows.
+    best, smallest = solution, first
     for _ in range(iterations):
         budget.check()
         pushed = product(direction)
@@ -44,13 +47,15 @@ def conjugate_gradients(product: Callable[[Array], Array], load: Array, iteratio
             least, softest = np.nan_to_num(curvature), direction
         if least < NO_CURVATURE:
             break
-        solution += squared / energy * direction
+        solution = solution + squared / energy * direction
         residual = residual - squared / energy * pushed
         previous, squared = squared, residual @ residual
+        if squared < smallest:
+            best, smallest = solution, squared
         if squared <= RESIDUAL**2 * first:
             break
         direction = residual + squared / previous * direction
-    return Solution(solution * unit, bool(squared <= USABLE_RESIDUAL**2 * first), least, softest)
+    return Solution(best * unit, bool(smallest <= USABLE_RESIDUAL**2 * first), unit * smallest**0.5, least, softest)
 
 
 def equilibrate(objective: Objective, x: Array, frozen: Array) -> Array:

@@ -23,6 +23,9 @@ LADDER = np.concatenate(
         1e10 ** np.arange(1, 31),
     ]
 )
+# Where a value takes this many operations, the ladder has fewer rungs.
+DEAR_VALUE = 100_000
+SPARSE_LADDER = np.concatenate([LADDER[LADDER < 1][::3], [1], LADDER[LADDER > 1][::3]])
 RUNGS_PER_BATCH = 12
 BATCH_SIZE = 2_000_000
 # A rise or fall counts from this many times the noise.
@@ -107,10 +110,11 @@ class _Walk:
 
     def run(self) -> None:
         x, position = self.path.x, 0
-        while self.walking.any() and position < len(LADDER):
+        ladder = LADDER if self.path.objective.work < DEAR_VALUE else SPARSE_LADDER
+        while self.walking.any() and position < len(ladder):
             budget.check()
             active = np.flatnonzero(self.walking)
-            rungs = LADDER[position : position + max(1, min(RUNGS_PER_BATCH, BATCH_SIZE // (len(x) * len(active))))]
+            rungs = ladder[position : position + max(1, min(RUNGS_PER_BATCH, BATCH_SIZE // (len(x) * len(active))))]
             position += len(rungs)
             points = self.path.box.clip(
                 (x[:, None, None] + self.ways[:, None, active] * rungs[:, None]).reshape(len(x), -1)

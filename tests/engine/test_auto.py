@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 MINIMA = [
     ("100*(y - x^2)^2 + (1 - x)^2", [-1.2, 1], [1, 1]),
@@ -184,6 +184,18 @@ def test_bounds_match_bounded_least_squares(service, size):
     assert answer["status"] == "converged"
     np.testing.assert_allclose(answer["x"], optimize.lsq_linear(matrix, target, (0, 0.3), "bvls").x, atol=1e-8)
     assert 0 <= np.min(answer["history"]["x"]) <= np.max(answer["history"]["x"]) <= 0.3
+
+
+def test_softmax_regression_converges_though_its_hessian_is_singular(service):
+    rng = np.random.default_rng(0)
+    features, labels = rng.normal(size=(600, 40)), np.eye(30)[rng.integers(30, size=600)]
+    text = "Z = X @ W + b; mean(logsumexp(Z, axis=1) - sum(Y*Z, axis=1)) + 0.01*sum(W^2)"
+    start, data = {"W": [[0] * 30] * 40, "b": [0] * 30}, {"X": features.tolist(), "Y": labels.tolist()}
+    answer = service.descent(text, start, data=data, history_every=0)
+    weights = np.array(answer["x"]["W"])
+    errors = special.softmax(features @ weights + answer["x"]["b"], axis=1) - labels
+    assert answer["status"] == "converged"
+    np.testing.assert_allclose(features.T @ errors / 600 + 0.02 * weights, 0, atol=1e-8)
 
 
 def test_least_absolute_deviations_match_a_linear_program(service):
