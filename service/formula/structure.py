@@ -14,6 +14,8 @@ from service.arrays import Array, Shape
 from service.formula.graph import Node, Rule, ShapeError, describe_shape
 from service.limits import enforce
 
+SHORT_ROW = 32
+
 Axes = tuple[int, ...]
 # An index with each slice as (start, stop, step), since slices cannot be hashed before Python 3.12.
 Key = tuple[int | tuple[int | None, int | None, int | None] | None, ...]
@@ -194,6 +196,14 @@ def _reducing(function: Rule) -> Callable[..., Rule]:
     return lambda node, _: lambda a: function(a, node.param)
 
 
+def _sum_kernel(node: Node, batched: bool) -> Rule:
+    shape = node.args[0].shape
+    if node.param == (1,) and shape[1] <= SHORT_ROW:
+        # Along short rows this is several times faster, and pairwise summation has nothing to add.
+        return lambda a: np.einsum("ij...->i...", a)
+    return lambda a: np.add.reduce(a, node.param)
+
+
 STRUCTURES: dict[str, Structure] = {
     "broadcast": Structure(_placing_kernel, (lambda node, g: sum_to(g, node.shape, node.args[0].shape),)),
     "reshape": Structure(
@@ -204,7 +214,7 @@ STRUCTURES: dict[str, Structure] = {
     "index": Structure(_index_kernel, (lambda node, g: scatter(g, node),)),
     "scatter": Structure(_placing_kernel, (lambda node, g: index(g, node.param),)),
     "matmul": Structure(_matmul_kernel, (_matmul_left, _matmul_right)),
-    "sum": Structure(_reducing(np.add.reduce), (lambda node, g: spread(g, node.args[0].shape, node.param),)),
+    "sum": Structure(_sum_kernel, (lambda node, g: spread(g, node.args[0].shape, node.param),)),
     "max": Structure(_reducing(np.maximum.reduce), weights=_extreme_weights, corner=_extreme_ties),
     "min": Structure(_reducing(np.minimum.reduce), weights=_extreme_weights, corner=_extreme_ties),
     "norm": Structure(
