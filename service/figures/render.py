@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
+from service import budget
 from service.endpoints.answers import Answer
 from service.endpoints.requests import DerivativeRequest, DescentRequest, FormulaRequest, GradientRequest
 from service.endpoints.view import View
@@ -22,7 +23,8 @@ def chart_of(endpoint: Callable[[Any], Answer], request: FormulaRequest) -> Char
 
 def render(file_type: Literal["svg", "png"], endpoint: Callable[[Any], Answer], request: FormulaRequest) -> bytes:
     # Matplotlib would double a worker's start-up time, and many workers never draw. It loads before the work, so
-    # that the deadline covers it.
-    from service.figures.drawing import draw
+    # that the server's deadline covers it.
+    with budget.server_time():
+        from service.figures.drawing import draw
 
     return draw(chart_of(endpoint, request), request.view or View(), file_type)

@@ -133,3 +133,19 @@ print("matplotlib" in sys.modules, "matplotlib.pyplot" in sys.modules)
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["False", "True", "False"]
     assert str(home) not in done.stderr
+
+
+def test_loading_matplotlib_is_not_charged_to_the_time_limit():
+    script = """
+import sys, time
+from service.api.app import ENDPOINTS
+from service.budget import Budget
+
+class Slow:
+    def find_spec(self, name, *_):
+        time.sleep(0.6 * (name == "matplotlib"))
+
+sys.meta_path.insert(0, Slow())
+Budget().run(lambda: ENDPOINTS["/derivative"].answer(b'{"function": "x**2", "at": 1, "time_limit": 0.5}', "image/png"))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
