@@ -83,12 +83,35 @@ def test_markup_stays_text(page, server, field):
 
 @pytest.mark.parametrize(
     ("typed", "point"),
-    [(".5, −2", [0.5, -2]), ("(1, 2)", [1, 2]), ("x = 1, y = 2e3", {"x": 1, "y": 2000}), ('{"x": [1]}', {"x": [1]})],
+    [
+        (".5, −2", [0.5, -2]),
+        ("(1, 2)", [1, 2]),
+        ("x = 1, y = 2e3", {"x": 1, "y": 2000}),
+        ('{"x": [1]}', {"x": [1]}),
+        ("1,0,0.5,100", [1, 0, 0.5, 100]),
+        ("[1,200]", [1, 200]),
+    ],
 )
 def test_a_point_is_read_as_people_write_it(page, server, typed, point):
     with page.expect_request("**/gradient") as sent:
         visit(page, server, endpoint="gradient", function="x", point=typed)
     assert sent.value.post_data_json["at"] == point
+
+
+@pytest.mark.parametrize(
+    ("field", "typed", "cause"),
+    [
+        ("point", "1,000", "comma in “1,000”"),
+        ("point", "x = -12,500.5", "comma in “12,500”"),
+        ("point", "[0,05]", "comma in “0,05”"),
+        ("more", '{"lr": 1e999}', "too large"),
+        ("more", '{"bounds": {"x": [-1e999, 1]}}', "too large"),
+    ],
+)
+def test_a_number_that_would_be_sent_as_another_is_refused(page, server, field, typed, cause):
+    visit(page, server, **{"function": "x**2", "point": "1", field: typed})
+    expect(page.locator(f"[name={field}]")).to_have_attribute("aria-invalid", "true")
+    assert cause in page.inner_text("#error")
 
 
 def test_the_suggested_rate_is_one_click(page, server):

@@ -71,6 +71,7 @@ function readNumber(field, typed) {
 
 /** JSON, or as people write a point: `2`, `-3, 4`, `(-3, 4)`, `a = 1, w = [0, 0]`. */
 function readPoint(typed) {
+  refuseCommaInNumber(typed);
   const json = typed
     .replace(/^\s*\((.*)\)\s*$/, "$1")
     .replace(/"[^"]*"|([^\s,=:{}[\]]+)(\s*[=:])?/g, (whole, word, assigned) => {
@@ -87,6 +88,15 @@ function readPoint(typed) {
   throw new FieldError("point", "Write the point like 2, or -3, 4, or a = 1, b = 2.");
 }
 
+/** Brackets show that `1,200` is a list, but no list has a member like the `000` of `1,000`. */
+function refuseCommaInNumber(typed) {
+  const bare = typed.replace(/[[(].*?[\])]/g, "");
+  const found = bare.match(/(?<![\w.])[1-9]\d{0,2}(,\d{3})+(?!\d)/) ?? typed.match(/\d{1,20},0\d+/);
+  if (!found) return;
+  const advice = "Write one number without commas, like 1000 or 0.05, and put a space after a comma between two.";
+  throw new FieldError("point", `The comma in “${found[0].slice(0, 40)}” could be part of a number. ${advice}`);
+}
+
 function writePoint(point) {
   if (Array.isArray(point)) return point.join(", ");
   if (typeof point !== "object") return String(point);
@@ -96,12 +106,19 @@ function writePoint(point) {
 function readMore(text) {
   let more;
   try {
-    more = JSON.parse(text.trim() || "{}");
+    more = JSON.parse(text.trim() || "{}", refuseOverflow);
   } catch (error) {
+    if (error instanceof FieldError) throw error;
     throw new FieldError("more", `More fields must be JSON: ${error.message}`);
   }
   if (more && typeof more === "object" && !Array.isArray(more)) return more;
   throw new FieldError("more", 'More fields must be one object, like {"bounds": {"x": [0, 1]}}.');
+}
+
+/** Infinity would be sent as null, which asks for the default. */
+function refuseOverflow(name, value) {
+  if (typeof value !== "number" || Number.isFinite(value)) return value;
+  throw new FieldError("more", "A number in More fields is too large. The largest is about 1.8e308.");
 }
 
 function writeMore(more) {
