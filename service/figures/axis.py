@@ -102,6 +102,8 @@ def number(value: float, digits: int = 4) -> str:
     """As a person would write it: 1200, −0.5, 1e−9."""
     if not math.isfinite(value):
         return "none"
-    rounded = float(f"{value:.{digits}g}") if abs(value) < LARGEST else value
-    mantissa, _, exponent = f"{rounded + 0.0:.{max(digits, 6)}g}".partition("e")
+    if abs(value) < 1e6:
+        # These are written without an exponent, and a zero in place of a whole digit would be a false one.
+        digits = max(digits, len(f"{abs(value):.0f}"))
+    mantissa, _, exponent = f"{value + 0.0:.{digits}g}".partition("e")
     return (f"{mantissa}e{int(exponent)}" if exponent else mantissa).replace("-", "−")

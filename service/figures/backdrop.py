@@ -20,8 +20,10 @@ MOST_CROSSINGS = 40_000
 UNDEFINED, VEIL = "#d9d4cc", "#ffffffb8"
 
 
-def curve_panel(sampler: Sampler, x: Span, name: str, marked: Array, view: View, colour: str = BLUE) -> Panel:
-    """`marked` holds values that must be in view."""
+def curve_panel(
+    sampler: Sampler, x: Span, name: str, known: Array, marked: Array, view: View, colour: str = BLUE
+) -> Panel:
+    """The curve passes through `known`, a row of places over a row of values. `marked` values must be in view."""
     x = x.unless(view.x)
     places = x.spread(sampler.affordable(CURVE_SAMPLES))
     values = sampler.values(places[None])
@@ -33,8 +35,17 @@ def curve_panel(sampler: Sampler, x: Span, name: str, marked: Array, view: View,
     # A single missing sample is a pole or a hole, which the break in the curve shows.
     if (wide := stops - starts > 1).any():
         panel.marks.append(_no_value(places[starts[wide]], places[stops[wide] - 1], y))
-    panel.marks.append(Line(*broken_at_jumps(places, values, y), colour, "function"))
+    panel.marks.append(Line(*_through(known, *broken_at_jumps(places, values, y)), colour, "function"))
     return panel
+
+
+def _through(known: Array, places: Array, values: Array) -> tuple[Array, Array]:
+    """A dip can be narrower than the samples. Points join after the gaps are found, which needs even spacing."""
+    known = known[:, np.argsort(known[0])]
+    slots = np.searchsorted(np.fmax.accumulate(places), known[0])
+    drawn = np.pad(np.isfinite(values), 1)
+    joins = drawn[slots] & drawn[slots + 1] & np.isfinite(known[1])
+    return np.insert(places, slots[joins], known[0, joins]), np.insert(values, slots[joins], known[1, joins])
 
 
 def _without_backdrop(panel: Panel) -> Panel:

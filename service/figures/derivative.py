@@ -35,8 +35,8 @@ def chart(endpoint: Callable[[DerivativeRequest], Answer], request: DerivativeRe
     with sampling(request, form, "/at") as sampler:
         extent = at if at[0] < at[-1] else framing.surroundings(sampler, at[:1], np.ones(1))
         x = Span.holding(extent, 0.25 if few and extent is at else 0.02)
-        panel = curve_panel(sampler, x, name, values if few else values[:0], view)
-    what = "derivative" if request.order == 1 else f"derivative of order {request.order}"
+        panel = curve_panel(sampler, x, name, np.array([at, values]), values if few else values[:0], view)
+    what = "derivative" if request.order == 1 else f"order-{request.order} derivative"
     if few:
         half_length = panel.x.span.width * (1 if len(at) == 1 else 0.12)
         for place, value, slope in zip(at, values, slopes, strict=True):
@@ -47,7 +47,9 @@ def chart(endpoint: Callable[[DerivativeRequest], Answer], request: DerivativeRe
         panel.marks.append(Dots(at, values, ACCENT, size=9 if few else 5))
     if numbers.size > 1:
         panels = [panel] if few else [panel, _derivative_panel(panel.x, at, derivatives, what)]
-        return Chart(request.function, f"{'Tangents' if few else what.capitalize()} at {numbers.size:,} points", panels)
+        count = np.isfinite(slopes if few else np.asarray(answer["derivative"], float)).sum()
+        where = f"{count:,} of " * int(count < numbers.size) + f"{numbers.size:,} points"
+        return Chart(request.function, f"{'Tangents' if few else what.capitalize()} at {where}", panels)
     found = f"{what} {number(derivatives[0])}" if np.isfinite(derivatives[0]) else f"no {what}"
     return Chart(request.function, f"At {name_point([name], at)}: value {number(values[0])}, {found}", [panel])
 

@@ -45,7 +45,8 @@ def chart(endpoint: Callable[[DescentRequest], Answer], request: DescentRequest,
     if layout.size <= 2 or len(request.data) > 1:
         with sampling(request, *first_start(request)) as sampler:
             first = sampler.attempt(lambda objective: fit_panel(objective, trails, view), None)
-            if first and len(trails) == 1:
+            # The fitted curve, if one is drawn, already names the run.
+            if first and len(trails) == 1 and any(mark.label.endswith(trails[0].label) for mark in first.marks):
                 trails[0].label = ""
             if not first and layout.size <= 2:
                 first = _path_panel(sampler, request, answer, layout, trails, view)
@@ -73,14 +74,15 @@ def _path_panel(
     box, sign = read_box(request, layout), -1 if request.maximize else 1
     minima = np.array([[*flat_rows(found["x"], 1)[0], found["value"]] for found in answer.get("minima", [])])
     extent = np.array([box.low, box.high]) if request.starts else _extent(sampler, trails, box, sign)
+    paths = [(trail.x[:, 0], trail.x[:, 1] if layout.size == 2 else trail.value) for trail in trails]
     if layout.size == 2:
         panel = contour_panel(sampler, extent, layout.labels(), view, panel_shape(view, 2), sign)
     else:
         marked = [trail.value[: trail.early_rows] for trail in framed(trails)] + [trail.value[:1] for trail in trails]
         values = np.concatenate([*marked, minima[:, -1] if minima.size else []])
-        panel = curve_panel(sampler, Span.holding(extent), layout.label(0), values, view, GREY)
+        known = np.hstack([*map(np.array, paths), minima.reshape(-1, 2).T])
+        panel = curve_panel(sampler, Span.holding(extent), layout.label(0), known, values, view, GREY)
     panel.marks += fence(panel, box)
-    paths = [(trail.x[:, 0], trail.x[:, 1] if layout.size == 2 else trail.value) for trail in trails]
     for trail, path in zip(trails, paths, strict=True):
         panel.marks += trail.marks(*path)
     for trail, (x, y) in zip(trails, paths, strict=True):

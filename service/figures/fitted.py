@@ -30,7 +30,7 @@ class Fit:
     predictor: Node
     observed: Node
     model: Node
-    pointwise: bool  # each element of the model reads only its own element of the predictor
+    pointwise: bool  # each element of the model is the same function of its own element of the predictor
 
 
 def fit_panel(objective: Objective, trails: list[Trail], view: View) -> Panel | None:
@@ -43,7 +43,8 @@ def fit_panel(objective: Objective, trails: list[Trail], view: View) -> Panel | 
     given = objective.evaluator.data[compiled.data.index(fit.predictor)]
     observed = objective.evaluator.routine("drawn observations", lambda: [fit.observed])(start)
     x = Span.holding(given, 0.03).unless(view.x)
-    named = [trail for trail in trails if not trail.faint]
+    # A run that diverged has fitted nothing.
+    named = [trail for trail in trails if not trail.faint and trail.status != "diverged"]
     places, curves = _curves(objective, fit, x, [start, *(trail.x[-1] for trail in named)])
     within = curves[1:, (places >= given.min()) & (places <= given.max())]
     seen = Span.holding(observed, 0.15)
@@ -53,11 +54,17 @@ def fit_panel(objective: Objective, trails: list[Trail], view: View) -> Panel | 
     label = "data" if len(dots) == len(given) else f"data ({len(dots):,} of {len(given):,})"
     colour, size = (INK, 7) if len(dots) < 100 else (GREY, 2.5)
     panel.marks.append(Dots(given[dots], observed[dots], colour, label, size))
-    panel.marks.append(Line(*broken_at_jumps(places, curves[0], y), GREY, "model at the start", 1.3, dashed=True))
+    lines = [Line(*broken_at_jumps(places, curves[0], y), GREY, "model at the start", 1.3, dashed=True)]
     for trail, curve in zip(named, curves[1:], strict=True):
         name = trail.label if len(trails) > 1 else f"fitted by {trail.label}"
-        panel.marks.append(Line(*broken_at_jumps(places, curve, y), trail.colour, name))
+        lines.append(Line(*broken_at_jumps(places, curve, y), trail.colour, name))
+    panel.marks += [line for line in lines if _enters(line, y)]
     return panel
+
+
+def _enters(line: Line, y: Span) -> bool:
+    before, after = line.y[:-1], line.y[1:]
+    return bool(((np.minimum(before, after) <= y.high) & (np.maximum(before, after) >= y.low)).any())
 
 
 def _curves(objective: Objective, fit: Fit, x: Span, points: list[Array]) -> tuple[Array, Array]:
@@ -100,8 +107,12 @@ def _recognise(root: Node, variables: list[Node], data: list[Node]) -> Fit | Non
     model = _total([(term, sign) for term, sign in terms if term not in on_others], -side)
     if not predictor.shape == observed.shape == model.shape == residuals[0].shape:
         return None
-    readers = depending_on(walk([model]), [predictor]) - predictors
-    return Fit(predictor, observed, model, all(node.op in root.graph.operations for node in readers))
+    along = depending_on(walk([model]), [predictor])
+    pointwise = all(
+        node.op in root.graph.operations and all(arg in along or arg.size == 1 for arg in node.args)
+        for node in along - predictors
+    )
+    return Fit(predictor, observed, model, pointwise)
 
 
 def _unweighted(residual: Node, varying: set[Node]) -> Node:

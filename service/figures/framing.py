@@ -81,10 +81,21 @@ def plane(sampler: Sampler, points: Array, shape: float) -> tuple[Span, Span, bo
 
 
 def heights(curve: Array, marked: Array) -> Span:
-    """A range for a curve, that holds the marked values and does not follow a pole or a steep wall."""
+    """A range for a curve, that holds its summits and the marked values, and does not follow a pole or a wall."""
     curve, marked = (np.clip(values[np.isfinite(values)], -LARGEST, LARGEST) for values in (curve, marked))
     if not curve.size:
         return Span.holding(marked)
     usual = np.append(np.quantile(curve, [0.16, 0.84]), marked)
     room = 0.5 * np.ptp(usual) or np.inf
-    return Span.holding(np.append(np.clip(curve, usual.min() - room, usual.max() + room), marked))
+    clipped = np.clip(curve, usual.min() - room, usual.max() + room)
+    return Span.holding(np.concatenate([clipped, marked, _summits(curve)]))
+
+
+def _summits(curve: Array) -> Array:
+    """The values at which the curve turns smoothly, up or down. With its top cut off, a bump looks like a pole."""
+    inner, rises = curve[1:-1], np.diff(curve)
+    turns = np.sign(rises[:-1]) != np.sign(rises[1:])
+    # Beside a pole, the next sample has lost much of the height.
+    rounded = np.maximum(np.abs(rises[:-1]), np.abs(rises[1:])) < np.abs(inner - np.median(curve)) / 3
+    summits: Array = inner[turns & rounded]
+    return summits

@@ -77,7 +77,8 @@ def _bars(layout: Layout, slopes: Array, view: View) -> Panel:
     """Past `MOST_BARS`, a bar covers the range of several neighbours."""
     count = len(slopes)
     edges = np.linspace(0, count, min(count, MOST_BARS) + 1).astype(int)
-    known = np.nan_to_num(slopes)
+    missing = ~np.isfinite(slopes)
+    known = np.where(missing, 0, slopes)
     bottom = np.minimum(np.minimum.reduceat(known, edges[:-1]), 0)
     top = np.maximum(np.maximum.reduceat(known, edges[:-1]), 0)
     gap = 0.15 if count <= MOST_BARS / 3 else 0
@@ -89,6 +90,10 @@ def _bars(layout: Layout, slopes: Array, view: View) -> Panel:
     x = Axis(Span(-0.5, count - 0.5).widened(max(1, 3 / count)).unless(view.x), "", "whole", name_of)
     y = Axis(Span.holding(np.append(bottom, top), 0.1).unless(view.y), "partial derivative")
     panel = Panel(x, y, [Boxes(left, right, bottom, 0 * top, BLUE), Boxes(left, right, 0 * top, top, ACCENT)])
+    if missing.any():
+        places = ((left + right) / 2)[np.logical_or.reduceat(missing, edges[:-1])]
+        label = f"no derivative ({missing.sum():,} of {count:,})"
+        panel.marks.append(Dots(places, np.zeros(len(places)), INK, label, 8, "ring"))
     if count * CAPTION_ROOM <= view.width:
         panel.marks += [Caption(i, known[i], number(slopes[i]), known[i] < 0) for i in range(count)]
     return panel

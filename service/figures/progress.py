@@ -13,16 +13,16 @@ from service.figures.trails import Trail, framed
 # Numbers that differ by more than this factor are shown by their exponents.
 WIDE_RANGE = 300
 MOST_DOTTED_STEPS = 40
-# A run that gained less than this fraction is drawn level: magnified, it would look like a good descent.
-CRAWL = 1e-5
+# A run that changed its value and its slope by less than these fractions is drawn level: magnified, it would look
+# like a good descent. The value alone cannot tell, since a constant in the formula makes any gain a small fraction.
+CRAWL, SAME_SLOPE = 1e-5, 0.01
 
 
 def progress_panel(trails: list[Trail], label: str, read: Callable[[Trail], Array], view: View | None = None) -> Panel:
     """With a `view`, this is the panel that it frames."""
-    numbers = np.concatenate([read(trail) for trail in framed(trails)] + [read(trail)[:2] for trail in trails])
+    numbers = np.concatenate([read(trail) for trail in framed(trails)] + [read(trail)[:1] for trail in trails])
     numbers = numbers[np.isfinite(numbers)]
-    unfinished = all(trail.status == "max_steps" for trail in trails)
-    if unfinished and numbers.size and np.ptp(numbers) < CRAWL * abs(numbers[0]):
+    if all(map(_far_from_done, trails)) and numbers.size and np.ptp(numbers) < CRAWL * abs(numbers[0]):
         numbers = np.append(numbers, 0)
     y, place = _vertical_axis(numbers, label)
     if view and view.y:
@@ -36,6 +36,10 @@ def progress_panel(trails: list[Trail], label: str, read: Callable[[Trail], Arra
         if not trail.faint:
             panel.marks.append(Dots(trail.step[-1:], heights[-1:], trail.colour, size=6))
     return panel
+
+
+def _far_from_done(trail: Trail) -> bool:
+    return trail.status == "max_steps" and bool(np.ptp(trail.gradient_norm) <= SAME_SLOPE * trail.gradient_norm[0])
 
 
 def _vertical_axis(numbers: Array, label: str) -> tuple[Axis, Callable[[Array], Array]]:

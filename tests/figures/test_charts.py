@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from service.figures.axis import Axis, Span
+from service.figures.axis import Axis, Span, number
 from service.figures.chart import Arrows, Boxes, Caption, Contours, Line
 
 BOWL = {"function": "x0**2 + x1**2", "init_x": [-3, 4], "step_num": 100}
@@ -52,6 +52,38 @@ def test_a_pole_is_neither_followed_nor_bridged(chart):
     assert not (curve.y[:-1] * curve.y[1:] < 0).any()
 
 
+@pytest.mark.parametrize("function", ["1/x**2", "1/abs(x)", "tan(x)"])
+def test_a_pole_is_not_taken_for_a_summit(chart, function):
+    assert chart("/derivative", function=function, at=1, view={"x": [-2, 2.1]}).panels[0].y.span.width < 50
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_distant_bump_keeps_its_top(chart, sign):
+    assert holds(chart("/derivative", function=f"{sign}*exp(-x**2)", at=30).panels[0], 0, sign)
+
+
+@pytest.mark.parametrize(
+    ("fields", "subtitle"),
+    [
+        ({"function": "(x - 12345)**2", "at": 12346}, "At x = 12346: value 1, derivative 2"),
+        ({"function": "x**3", "at": 2, "order": 2}, "At x = 2: value 8, order-2 derivative 12"),
+        ({"function": "1/x", "at": [-1, 0, 1]}, "Tangents at 2 of 3 points"),
+        ({"function": "1/x", "at": [-1, 1]}, "Tangents at 2 points"),
+        ({"function": "1/x", "at": list(range(1001))}, "Derivative at 1,000 of 1,001 points"),
+    ],
+)
+def test_the_subtitle_says_what_was_found(chart, fields, subtitle):
+    assert chart("/derivative", **fields).subtitle == subtitle
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(-123456.7, "−123457"), (999.97, "1000"), (1234567, "1.235e6"), (1 / 3, "0.3333"), (-0.0, "0"), (1e-9, "1e−9")],
+)
+def test_a_number_shows_no_false_digit(value, text):
+    assert number(value) == text
+
+
 def test_an_undefined_stretch_is_shaded(chart):
     shade = labelled(chart("/derivative", function="log(x)", at=1).panels[0], "no finite value")
     assert shade.right == pytest.approx([0], abs=0.01)
@@ -75,6 +107,12 @@ def test_other_gradients_have_a_bar_for_each_partial(chart):
     below, above = of_kind(panel, Boxes)
     assert (below.bottom + above.top).tolist() == [-1, 2, -4]
     assert list(panel.x.ticks(10).values()) == ["a", "w[0]", "w[1]"]
+
+
+@pytest.mark.parametrize("count", [15, 3000])
+def test_a_missing_partial_is_marked(chart, count):
+    (panel,) = chart("/gradient", function="sum(abs(x))", at=[0] + [1] * (count - 1)).panels
+    assert labelled(panel, f"no derivative (1 of {count:,})").x == pytest.approx([0], abs=count / 300)
 
 
 def test_one_large_partial_shows_among_many(chart):
@@ -103,6 +141,32 @@ def test_a_diverging_run_does_not_shrink_the_others(chart):
     panel = chart("/descent", **BOWL, runs=[{"lr": 0.1}, {"lr": 10}]).panels[0]
     assert panel.y.span.width < 10
     assert {line.label for line in of_kind(panel, Line)} == {"gd, lr 0.1: converged", "gd, lr 10: diverged"}
+
+
+def test_the_first_step_of_a_diverging_run_does_not_flatten_the_values(chart):
+    runs = [{"lr": lr} for lr in np.linspace(0.001, 0.1, 10).tolist()]
+    assert chart("/descent", function="x**4 - x", init_x=3, step_num=40, runs=runs).panels[1].y.span.width < 150
+
+
+def test_a_crawl_is_drawn_level(chart):
+    assert chart("/descent", **BOWL, lr=1e-10).panels[1].y.span.width > 25
+
+
+def test_a_constant_does_not_make_a_descent_a_crawl(chart):
+    shown = chart("/descent", function="(x-1)**2 + (y-2)**2 + 1000", init_x=[1.01, 2.01], lr=0.1, step_num=20)
+    assert shown.panels[1].y.span.width < 3e-4
+
+
+def test_the_curve_reaches_a_minimum_between_its_samples(chart):
+    panel = chart("/descent", function="-exp(-x**2)", init_x=1, bounds={"x": [-1000, 1300]}, starts=10).panels[0]
+    curve = labelled(panel, "function")
+    assert curve.y.min() == pytest.approx(-1)
+    assert (np.diff(curve.x) >= 0).all()
+
+
+def test_a_point_on_a_jump_does_not_bridge_it(chart):
+    curve = labelled(chart("/derivative", function="floor(x)", at=[0.5, 1, 2]).panels[0], "function")
+    assert np.nanmax(np.diff(curve.y)) == 0
 
 
 def test_contours_show_the_floor_of_a_narrow_valley(chart):
@@ -169,6 +233,26 @@ def test_a_model_that_reads_all_of_its_predictor_is_drawn_at_the_data(chart):
     function = "sum((y - a*(t/max(t))**2 - b)**2)"
     panel = chart("/descent", function=function, init_x={"a": 0, "b": 0}, data=SQUARES).panels[0]
     assert labelled(panel, "fitted by auto").y == pytest.approx(SQUARES["y"])
+
+
+@pytest.mark.parametrize("model", ["w*t", "(t + w)/2"])
+def test_a_model_with_another_vector_is_drawn_at_the_data(chart, model):
+    data = {"t": [1, 2, 3, 4], "y": [2, 1, 4, 3]}
+    panel = chart("/descent", function=f"sum((y - ({model}))**2)", init_x={"w": [1] * 4}, data=data).panels[0]
+    curve = labelled(panel, "fitted by auto")
+    assert (curve.x.tolist(), curve.y) == (data["t"], pytest.approx(data["y"]))
+
+
+@pytest.mark.parametrize(
+    ("fields", "labels"),
+    [
+        ({"init_x": {"a": 1, "b": 1}, "lr": 10}, {"data", "model at the start", "gd, lr 10"}),
+        ({"init_x": {"a": 1, "b": 1e6}}, {"data", "fitted by auto"}),
+    ],
+)
+def test_the_legend_of_a_fit_lists_only_curves_in_view(chart, fields, labels):
+    panels = chart("/descent", function="sum((y - a*t - b)**2)", data=SQUARES, **fields).panels
+    assert {mark.label for panel in panels for mark in panel.marks if mark.label} == labels
 
 
 def test_a_fit_with_two_predictors_shows_its_path(chart):
