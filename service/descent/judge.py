@@ -96,7 +96,9 @@ class Judge:
         moved = np.abs(found - x)
         size = np.where(np.abs(found) <= 0.01 * moved, extent, np.abs(x))
         gain = self.objective.value(x) - value
-        if ending.status == "converged":
+        # However close a minimum is, x is not on it if a jump lies between.
+        explained = NEAR * np.abs(self.objective.first_order(x)[1]) @ moved + NEAR * self.objective.rounding_error(x)
+        if ending.status == "converged" and not gain > explained:
             if (moved <= self.tolerance * size).all() or gain <= 0:
                 return Ending.MINIMUM
             if (moved <= 100 * NEAR * self.tolerance * extent).all():

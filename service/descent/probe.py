@@ -41,6 +41,9 @@ def _noise(path: Path) -> float:
     nudged = path.objective.value(path.box.clip(x[:, None] * (1 + 16 * EPSILON * np.hstack([signs, -signs]))))
     # Of two opposite nudges, one may cross a jump.
     changes = np.fmin(*np.abs(nudged - value).reshape(2, -1))
+    if path.objective.has_corners:
+        # What the slope cannot explain is a jump, not noise.
+        changes = np.fmin(changes, 64 * EPSILON * np.abs(path.gradient * x).sum())
     seen = 4 * (EPSILON * abs(value) + changes[np.isfinite(changes)].max(initial=0))
     # Near 0, a relative nudge is too small to stir the rounding of the other terms.
     return max(float(seen), path.objective.rounding_error(x) / 4)

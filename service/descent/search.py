@@ -53,7 +53,7 @@ def _rough_descent(objective: Objective, box: Box, x: Array) -> tuple[Array, Arr
         budget.check()
         trial = box.clip(x - rate * gradient * width**2)
         new_value, new_gradient = objective.first_order(trial)
-        gains = (new_value < value) & np.isfinite(new_value)
+        gains = (new_value < value) & np.isfinite(new_value + trial.sum(axis=0))
         move = trial - x
         secant = np.nan_to_num((move / width) ** 2).sum(axis=0) / (move * (new_gradient - gradient)).sum(axis=0)
         rate = np.where(gains, np.where(secant > 0, np.minimum(secant, 100 * rate), 3 * rate), rate / 4)

@@ -142,7 +142,8 @@ def flatten(layout: Layout, point: Point, pointer: str) -> Array:
 
 
 def undefined_at(objective: Objective, x: Array, pointer: str) -> RequestError:
-    fault = objective.fault(x)
+    with budget.overtime():
+        fault = objective.fault(x)
     detail = f"At this point, {fault.description}. Choose another in {pointer[1:]}."
     return RequestError("overflow" if fault.overflow else "undefined", detail, position=fault.position)
 

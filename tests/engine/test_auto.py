@@ -132,6 +132,18 @@ def test_a_noisy_valley_to_infinity_is_not_a_minimum(service, seed):
     assert (answer["status"] == "converged") == (answer["x"] == pytest.approx([3, 0.5]))
 
 
+@pytest.mark.parametrize("settings", [{}, {"lr": 0.1}])
+@pytest.mark.parametrize("text", ["(x == y) + (x - 1)^2", "(y - 1)^2 - (y > 1) + (x - 1)^2"])
+def test_the_top_of_a_jump_is_not_a_minimum(service, text, settings):
+    answer = service.descent(text, [1, 1], **settings)
+    assert answer["status"] != "converged" or answer["value"] < service.gradient(text, [1, 1])["value"] - 0.5
+
+
+def test_starts_on_level_ground_stay_finite(service):
+    answer = service.descent("(x <= 1.7) + 1", 0, starts=3, bounds={"x": [-2, 2]})
+    assert -2 <= answer["x"] <= 2
+
+
 def test_separable_classes_have_no_best_fit(service):
     data = {"t": [-2, -1, 1, 2], "y": [0, 0, 1, 1]}
     answer = service.descent("z = a*t + b; sum(log(1 + exp(z)) - y*z)", {"a": 0, "b": 0}, data=data)
