@@ -10,10 +10,10 @@ from service.arrays import Array
 from service.descent import conclusion, corners, curvature, gauss_newton, limited_memory, probe, trust_region
 from service.descent.box import Box
 from service.descent.curvature import Local
-from service.descent.history import Recorder, Thinning
+from service.descent.history import NO_HISTORY, Recorder
 from service.descent.path import Order, OutOfStepsError, Path
 from service.descent.verdict import Ending, Run
-from service.kernels.objective import MOST_JACOBIAN_SIZE, Objective
+from service.kernels.objective import Objective
 
 DEFAULT_STEPS = 10_000
 MOST_ROUNDS = 30
@@ -43,14 +43,10 @@ def minimise(path: Path, tolerance: float | None = None) -> Run:
     return path.finish(ending)
 
 
-def _no_history() -> Recorder:
-    return Recorder(Thinning(0, 1))
-
-
 def explore(objective: Objective, box: Box, start: Array, steps: int, extent: Array | None = None) -> Run:
     """A run that is not part of the answer: it keeps no history, and ends the request if time runs out."""
     with budget.unreported():
-        path = Path(objective, box, start, steps, _no_history())
+        path = Path(objective, box, start, steps, Recorder(NO_HISTORY))
         if extent is not None:
             path.extent = extent
         run = minimise(path)
@@ -100,8 +96,7 @@ class _Search:
                     self.take(self.examine().step[:, 0])
                     self.local = None
             return self.certify() or self.polish()
-        squares = 0 < path.objective.residual_count * len(path.x) <= MOST_JACOBIAN_SIZE
-        if squares and trust_region.descend(path, Order.SQUARES, self.enough):
+        if path.objective.has_jacobian and trust_region.descend(path, Order.SQUARES, self.enough):
             inverse = gauss_newton.certain_inverse(path, self.tolerance)
             if inverse is not None:
                 self.finish(lambda slope: -inverse @ slope)
@@ -202,7 +197,9 @@ class _Search:
         offsets = RESTART_OFFSET * path.size() * np.random.default_rng(0).uniform(-1, 1, (RESTARTS // 2, len(path.x)))
         for offset in (*offsets, *-offsets):
             with budget.unreported():
-                trial = Path(path.objective, path.box, path.box.clip(path.x + offset), DEFAULT_STEPS, _no_history())
+                trial = Path(
+                    path.objective, path.box, path.box.clip(path.x + offset), DEFAULT_STEPS, Recorder(NO_HISTORY)
+                )
                 trust_region.descend(trial, Order.SECOND, CERTAIN)
             gain = path.value - trial.value
             if noise < gain < np.inf and gain > path.objective.rounding_error(trial.x):

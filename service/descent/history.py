@@ -41,6 +41,9 @@ class Thinning:
             enforce("max_answer_size", (rows > 2) * rows * self.numbers_per_step, "/history_every", remedy)
 
 
+NO_HISTORY = Thinning(every=0, numbers_per_step=1)
+
+
 class Recorder:
     """Blocks come in order from step 0, as (step, run) for numbers and (step, variable, run) for x."""
 

@@ -10,7 +10,7 @@ from service import budget
 from service.arrays import Array
 from service.descent import auto
 from service.descent.box import Box
-from service.descent.history import Thinning
+from service.descent.history import NO_HISTORY
 from service.descent.runs import Problem, Setup, best_of, run_all
 from service.descent.verdict import Ending, Run
 from service.kernels.objective import Objective
@@ -148,7 +148,7 @@ def _refine(problem: Problem, starts: Array, ends: Array, values: Array) -> tupl
 def _search_by_rule(problem: Problem, setup: Setup, starts: Array) -> tuple[Run, list[Minimum]]:
     defined = starts.T[np.isfinite(problem.objective.value(starts))]
     setups = [dataclasses.replace(setup, start=start) for start in defined]
-    runs = run_all(dataclasses.replace(problem, thinning=Thinning(0, 1)), setups)
+    runs = run_all(dataclasses.replace(problem, thinning=NO_HISTORY), setups)
     late = any(run.ending is Ending.OUT_OF_TIME for run in runs)
     if problem.thinning.every != 0:
         best = best_of(runs)

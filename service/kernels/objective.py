@@ -39,8 +39,13 @@ class Objective:
         self.has_quick_hessian = self._has_few_scalars and self.size <= 3
 
     @property
+    def has_jacobian(self) -> bool:
+        """Whether it is a sum of squares whose Jacobian is small enough to hold."""
+        return 0 < self.residual_count * self.size <= MOST_JACOBIAN_SIZE
+
+    @property
     def has_quick_jacobian(self) -> bool:
-        return self._has_few_scalars and 0 < self.residual_count * self.size <= MOST_JACOBIAN_SIZE
+        return self._has_few_scalars and self.has_jacobian
 
     @property
     def exact(self) -> "Objective":
