@@ -124,7 +124,10 @@ class _Driver:
             unseen = self.steps + 1 - TAIL
             length = unseen // math.ceil(unseen / LONGEST_SKIP)
             made = leaping.make_leap(stepper, length, alarmed=True)
-            self.skip(made[1] if made else functools.partial(stepper.skip, count=length), length)
+            self.skip(
+                (lambda state: made[1](state, 1)[:, 1]) if made else functools.partial(stepper.skip, count=length),
+                length,
+            )
         return stepper.take, 1
 
     def skip(self, leap: Leap, length: int) -> None:

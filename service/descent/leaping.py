@@ -7,12 +7,13 @@ import numpy as np
 
 from service.arrays import Array
 from service.descent.stepping import Block, Stepper
-from service.kernels.assembler import Program, TooLargeError, assemble_loop
+from service.kernels.assembler import Loop, TooLargeError, assemble_loop
 from service.kernels.fusion import schedule
 
 LONGEST_LEAP = 128
 
-Leap = Callable[[Array], Array]  # from a state to the state some steps on
+# Takes a state and a number of leaps. Returns that state and each landing, as (state, landing, run).
+Leap = Callable[[Array, int], Array]
 
 
 def balanced_length(steps: int) -> int:
@@ -31,7 +32,7 @@ def make_leap(stepper: Stepper, length: int, alarmed: bool) -> tuple[Stepper, Le
     twin = Stepper(objective, stepper.rule, stepper.settings, box, stepper.state)
     key = ("leap", twin.rule.update, objective.sign, objective.guarded, box.bounded, length, alarmed)
     try:
-        program, constants = objective.compiled.memo(key, lambda: _compile(twin, length, alarmed))
+        loop, constants = objective.compiled.memo(key, _compile, twin, length, alarmed)
     except TooLargeError:
         return None
     bounds = map(np.array, (*box.low, *box.high)) if box.bounded else ()
@@ -41,10 +42,10 @@ def make_leap(stepper: Stepper, length: int, alarmed: bool) -> tuple[Stepper, Le
         *objective.evaluator.data,
         *constants,
     )
-    return twin, lambda state: program(*state, *parameters)
+    return twin, lambda state, leaps: loop(state, parameters, leaps)
 
 
-def _compile(stepper: Stepper, length: int, alarmed: bool) -> tuple[Program, list[Array]]:
+def _compile(stepper: Stepper, length: int, alarmed: bool) -> tuple[Loop, list[Array]]:
     objective, rule = stepper.objective, stepper.rule
     graph, variables = objective.root.graph, objective.compiled.variables
     n = len(variables)
@@ -67,23 +68,21 @@ def _compile(stepper: Stepper, length: int, alarmed: bool) -> tuple[Program, lis
     operands = schedule([*map(graph.lower, first), *updates.values()])
     constants = [node for node in operands if node.op == "constant"]
     parameters = [*settings.values(), *bounds, *objective.compiled.data, *constants]
-    program = assemble_loop(updates, parameters, operands, length)
+    loop = assemble_loop(updates, parameters, operands, length)
     objective.compiled.program_bytes += 2000 + 24 * len(operands) * length
-    return program, [np.array(node.param) for node in constants]
+    return loop, [np.array(node.param) for node in constants]
 
 
 def take_by_leaps(stepper: Stepper, leap: Leap, length: int, count: int) -> Block:
     """Leap ahead, then fill in behind every landing at once, as one batch. The state ends on a landing."""
-    landings = [stepper.state]
-    for _ in range(-(-count // length)):
-        landings.append(leap(landings[-1]))
-    stepper.state = landings.pop()
-    settings = {name: np.tile(value, len(landings)) for name, value in stepper.settings.items()}
-    filler = Stepper(stepper.objective, stepper.rule, settings, stepper.box, np.concatenate(landings, axis=1))
-    block = filler.take(length)
+    leaps, runs = -(-count // length), stepper.state.shape[1]
+    landings = leap(stepper.state, leaps)
+    stepper.state = landings[:, -1]
+    settings = {name: np.tile(value, leaps) if value.ndim else value for name, value in stepper.settings.items()}
+    starts = np.ascontiguousarray(landings[:, :-1]).reshape(len(landings), -1)
+    block = Stepper(stepper.objective, stepper.rule, settings, stepper.box, starts).take(length)
 
     def in_order(column: Array) -> Array:
-        by_landing = column.reshape(length, -1, len(landings), stepper.state.shape[1])
-        return by_landing.transpose(2, 0, 1, 3).reshape(-1, *by_landing.shape[1::2])[:count]
+        return column.reshape(length, -1, leaps, runs).transpose(2, 0, 1, 3).reshape(length * leaps, -1, runs)[:count]
 
     return Block(in_order(block.x), in_order(block.values)[:, 0], in_order(block.gradients))

@@ -96,7 +96,8 @@ def _run_batch(
     steps, count = problem.steps_for(optimizer), len(setups)
     budget.expect(steps * (2e-7 + count * objective.work * 1e-9) * (not problem.tolerance))
     starts = np.ascontiguousarray(np.array([setup.start for setup in setups]).T)
-    settings = {name: np.array([setup.settings[name] for setup in setups]) for name in setups[0].settings}
+    columns = {name: [setup.settings[name] for setup in setups] for name in setups[0].settings}
+    settings = {name: np.array(column if len(set(column)) > 1 else column[0]) for name, column in columns.items()}
     memory = np.zeros((len(starts) * rule.per_variable + rule.per_run, count))
     stepper = Stepper(objective, rule, settings, problem.box, np.concatenate([starts, memory]))
     recorder = Recorder(problem.thinning)
@@ -110,7 +111,7 @@ def _run_batch(
         for index, (run, norm) in enumerate(zip(runs, lengths(trace.gradient, 0), strict=True)):
             run.history = recorder.history(index, run.steps, run.x, run.value, norm)
     if optimizer == "gd" and any(run.ending.status != "converged" for run in runs):
-        _advise(objective.exact, problem.box, trace, settings["lr"], runs)
+        _advise(objective.exact, problem.box, trace, columns["lr"], runs)
     return runs
 
 
@@ -120,7 +121,7 @@ def _lost_slope(trace: Trace) -> bool:
     return bool(lost.any())
 
 
-def _advise(objective: Objective, box: Box, trace: Trace, rates: Array, runs: list[Run]) -> None:
+def _advise(objective: Objective, box: Box, trace: Trace, rates: list[float], runs: list[Run]) -> None:
     start = trace.start
     unchanged = np.abs(trace.gradient - start.gradients).max(axis=0) < 0.5 * np.abs(start.gradients).max(axis=0)
     has_moved = (trace.x != start.x).any(axis=0).tolist()
@@ -139,8 +140,8 @@ def _advise(objective: Objective, box: Box, trace: Trace, rates: Array, runs: li
         suggestions = np.broadcast_to(rate.suggest(objective, box, starts[:, :1] if shared else starts), len(doubtful))
     except budget.OutOfTimeError:
         return
-    for index, suggestion, given in zip(doubtful, suggestions.tolist(), rates[doubtful].tolist(), strict=True):
-        run = runs[index]
+    for index, suggestion in zip(doubtful, suggestions.tolist(), strict=True):
+        run, given = runs[index], rates[index]
         if run.ending is Ending.ON_THE_WAY and given * CRAWLING < suggestion:
             run.ending, run.suggested_lr = Ending.CRAWLING, suggestion
         elif run.ending in _TOO_LARGE and suggestion < given:

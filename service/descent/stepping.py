@@ -21,7 +21,7 @@ class Block:
 
 
 class Stepper:
-    """`state` has a column for each run: x, then the rule's memory. Settings have a number for each run."""
+    """`state` has a column for each run: x, then the rule's memory. A setting is one number, or one for each run."""
 
     def __init__(self, objective: Objective, rule: Rule, settings: Settings, box: Box, state: Array):
         self.objective = objective
@@ -62,10 +62,11 @@ class Stepper:
         return _pack(x + alarms, memory)
 
     def _unpack(self, state: Array) -> tuple[Settings, Array, list[Array]]:
-        settings, n = self.settings, self.objective.size
+        n = self.objective.size
+        settings = {name: value if value.ndim else float(value) for name, value in self.settings.items()}
         # A lone run goes without the batch axis, which has quicker programs.
         if state.shape[1] == 1:
-            settings, state = {name: float(value[0]) for name, value in settings.items()}, state[:, 0]
+            state = state[:, 0]
         split = n * (1 + self.rule.per_variable)
         x, *memory = *state[:split].reshape(-1, n, *state.shape[1:]), *state[split:]
         return settings, x, memory

@@ -8,7 +8,9 @@ inputs pick a different one for each. Constants are inputs too, since numexpr sp
 """
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numexpr
 import numpy as np
@@ -26,10 +28,13 @@ MOST_REGISTERS = 255
 
 Operands = Mapping[Node, tuple[Node, ...]]
 Program = Callable[..., Array]
+# Takes states as (state, run), parameters with that last axis or none, and a number of calls. Returns the states
+# at the start and after each call, as (state, call, run).
+Loop = Callable[[Array, Sequence[Array], int], Array]
 
 _OPCODES = {name.decode(): code for name, code in interpreter.opcodes.items()}
 _FUNCTIONS = {name.decode(): code for name, code in interpreter.funccodes.items()}
-_WHERE = _OPCODES["where_dbdd"]
+_WHERE, _COPY = _OPCODES["where_dbdd"], _OPCODES["copy_dd"]
 
 
 class TooLargeError(Exception):
@@ -56,48 +61,48 @@ ENCODERS = {op: _encoder(row.opcode) for op, row in OPERATIONS.items() if row.op
 
 @functools.cache
 def _masks(lanes: int, batched: bool) -> tuple[Array, ...]:
+    """Beside a batch, even one lane has a mask, which gives the result its axis of lanes."""
     lane = np.arange(lanes).reshape((lanes, 1) if batched else lanes)
-    return tuple((lane >> bit & 1).astype(bool) for bit in range((lanes - 1).bit_length()))
+    return tuple((lane >> bit & 1).astype(bool) for bit in range(max(batched, (lanes - 1).bit_length())))
 
 
 class _Writer:
-    """Registers are the output, the masks, the inputs, one flag, then temporaries."""
+    """Registers are the output, the masks, the complex inputs, the real ones, one flag, then temporaries."""
 
-    def __init__(self, inputs: Sequence[Node], operands: Operands, lanes: int, batched: bool):
-        self.masks = _masks(lanes, batched)
+    def __init__(self, inputs: Sequence[Node], operands: Operands, masks: Sequence[Array] = (), pairs: int = 0):
+        if pairs + len(inputs) > MOST_INPUTS:
+            raise TooLargeError
+        self.masks = masks
         self.operands = operands
-        self.registers = {node: register for register, node in enumerate(inputs, 1 + len(self.masks))}
-        self.signature = b"b" * len(self.masks) + b"d" * len(inputs)
+        self.signature = b"b" * len(masks) + b"c" * pairs + b"d" * len(inputs)
         self.flag = self.last = 1 + len(self.signature)
-        self.free: list[int] = []
+        # The nodes that keep their registers to the end of the program.
+        self.registers = dict(zip(inputs, range(self.flag - len(inputs), self.flag), strict=True))
 
-    def allocate(self) -> int:
-        if self.free:
-            return self.free.pop()
-        self.last += 1
-        return self.last
+    def reserve(self, count: int) -> list[int]:
+        self.last += count
+        return list(range(self.last + 1 - count, self.last + 1))
 
-    def compute(self, nodes: Sequence[Node], keep: Collection[Node], targets: Mapping[Node, int]) -> list[int]:
-        """Code for `nodes`, in order. Registers of those not in `keep` are reused after their last use."""
-        registers = self.registers
+    def compute(self, nodes: Sequence[Node]) -> list[int]:
+        """Code for `nodes`, in order. It is written backwards, so a register is taken at its value's last use."""
+        operands, flag, kept = self.operands, self.flag, self.registers
+        free: list[int] = []
+        registers = defaultdict(lambda: free.pop() if free else self.reserve(1)[0], kept)
+        register_of = registers.__getitem__
+        instructions = []
+        for node in reversed(nodes):
+            target = registers[node]
+            if node not in kept:
+                free.append(target)
+            instructions.append(ENCODERS[node.op](flag, target, *map(register_of, operands[node])))
+        return list(itertools.chain.from_iterable(reversed(instructions)))
+
+    def copy(self, targets: Sequence[int], nodes: Iterable[Node]) -> list[int]:
         code: list[int] = []
-        last_use = {arg: node for node in nodes for arg in self.operands[node]}
-        own: set[Node] = set()
-        for node in nodes:
-            args = self.operands[node]
-            sources = [registers[arg] for arg in args]
-            for arg in args:
-                if arg in own and last_use[arg] is node:
-                    own.remove(arg)
-                    self.free.append(registers[arg])
-            target = registers[node] = targets[node] if node in targets else self.allocate()
-            if node not in keep:
-                own.add(node)
-            code += ENCODERS[node.op](self.flag, target, *sources)
+        for target, node in zip(targets, nodes, strict=True):
+            if target != self.registers[node]:
+                code += (_COPY, target, self.registers[node], 0)
         return code
-
-    def copy(self, targets: Sequence[int], sources: Sequence[int]) -> list[int]:
-        return [byte for pair in zip(targets, sources, strict=True) for byte in ENCODERS["copy"](0, *pair)]
 
     def select(self, results: list[int], target: int) -> list[int]:
         """Code that leaves result k in lane k of `target`, halving the candidates with each mask."""
@@ -122,51 +127,57 @@ def assemble(
     inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node], operands: Operands, batched: bool
 ) -> Program:
     """A program that computes `nodes` in order. Several outputs must be scalars, and come as rows."""
-    writer = _Writer(inputs, operands, len(outputs), batched)
-    if len(outputs) == 1:
-        return writer.finish((writer.compute(nodes, outputs, {outputs[0]: 0}), 1))
-    code = writer.compute(nodes, set(outputs), {})
-    return writer.finish((code + writer.select([writer.registers[node] for node in outputs], 0), 1))
+    several = len(outputs) > 1
+    writer = _Writer(inputs, operands, _masks(len(outputs), batched) if several else ())
+    held = writer.reserve(len(outputs)) if several else [0]
+    # An output that is an input, or is listed twice, is copied.
+    writer.registers = dict(zip(outputs, held, strict=True)) | writer.registers
+    return writer.finish((writer.compute(nodes) + writer.copy(held, outputs) + writer.select(held, 0), 1))
 
 
-def assemble_loop(
-    updates: Mapping[Node, Node], parameters: Sequence[Node], operands: Operands, repeats: int
-) -> Program:
-    """A program that replaces each state by its update, `repeats` times.
-
-    It takes the states, then the parameters, each with a batch axis or none, and returns the states as rows.
-    """
-    states = list(updates)
-    if len(states) + len(parameters) > MOST_INPUTS or any(
-        args and n.op not in ENCODERS for n, args in operands.items()
-    ):
+def assemble_loop(updates: Mapping[Node, Node], parameters: Sequence[Node], operands: Operands, repeats: int) -> Loop:
+    """A loop in which each call replaces every state by its update, `repeats` times."""
+    if any(args and node.op not in ENCODERS for node, args in operands.items()):
         raise TooLargeError
-    writer = _Writer([*states, *parameters], operands, (len(states) + 1) // 2, batched=True)
-    held = [writer.allocate() for _ in states]
-    start = writer.copy(held, [writer.registers[state] for state in states])
-    writer.registers.update(zip(states, held, strict=True))
-    moving = set(states)
+    # Each lane repeats all the work, so two states share one, as the parts of a complex number.
+    lanes = (len(updates) + 1) // 2
+    writer = _Writer(parameters, operands, _masks(lanes, batched=True), lanes)
+    held = writer.reserve(2 * lanes)
+    real, imaginary = held[::2], held[1::2]
+    start: list[int] = []
+    for lane, source in enumerate(range(1 + len(writer.masks), 1 + len(writer.masks) + lanes)):
+        start += (_OPCODES["real_dc"], real[lane], source, 0, _OPCODES["imag_dc"], imaginary[lane], source, 0)
+    registers = writer.registers
+    registers.update(zip(updates, held, strict=False))
+    moving = set(updates)
+    fixed: list[Node] = []
+    step: list[Node] = []
     for node, args in operands.items():
         if not moving.isdisjoint(args):
             moving.add(node)
-    fixed = [node for node, args in operands.items() if args and node not in moving]
-    start += writer.compute(fixed, set(fixed), {})
-    step = [node for node, args in operands.items() if args and node in moving]
+            step.append(node)
+        elif args:
+            fixed.append(node)
     # An update overwrites its state at once, unless something later in the step still reads that.
     last_read = {arg: position for position, node in enumerate(step) for arg in operands[node]}
     late = [state for state, update in updates.items() if step.index(update) < last_read.get(state, 0)]
-    in_place = {update: writer.registers[state] for state, update in updates.items() if state not in late}
-    body = writer.compute(step, set(updates.values()), in_place)
-    body += writer.copy(
-        *([writer.registers[node] for node in nodes] for nodes in (late, map(updates.__getitem__, late)))
-    )
-    # Each lane repeats all the work, so two states share one, as the parts of a complex number.
-    real, imaginary = held[::2], held[1::2] or held
+    registers.update({update: registers[state] for state, update in updates.items() if state not in late})
+    lasting = [*[node for node in fixed if node in last_read], *[updates[state] for state in late]]
+    registers.update(zip(lasting, writer.reserve(len(lasting)), strict=True))
+    start += writer.compute(fixed)
+    body = writer.compute(step) + writer.copy(held[: len(updates)], updates.values())
     end = writer.select(real, real[0]) + writer.select(imaginary, imaginary[0])
     program = writer.finish((start, 1), (body, repeats), ([*end, _OPCODES["complex_cdd"], 0, real[0], imaginary[0]], 1))
+    return functools.partial(_run_loop, program)
 
-    def run(*arguments: Array) -> Array:
-        pairs = program(*arguments).view(float).reshape(len(real), -1, 2)
-        return pairs.swapaxes(1, 2).reshape(2 * len(real), -1)[: len(states)]
 
-    return run
+def _run_loop(program: Program, states: Array, parameters: Sequence[Array], calls: int) -> Array:
+    count, runs = states.shape
+    padded = np.zeros((runs, count + count % 2))
+    padded[:, :count] = states.T
+    pairs = padded.view(complex).T
+    results = [pairs]
+    for _ in range(calls):
+        pairs = program(*pairs, *parameters)
+        results.append(pairs)
+    return np.ascontiguousarray(np.array(results).swapaxes(1, 2)).view(float).T[:count].swapaxes(1, 2)

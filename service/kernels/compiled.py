@@ -33,9 +33,12 @@ class Compiled:
     # Of programs and plans; whoever makes one adds it here.
     program_bytes: int = 0
 
-    def memo(self, key: Hashable, make: Callable[[], T]) -> T:
+    def __post_init__(self) -> None:
+        self.all_scalars = self.layout.all_scalars and not any([node.shape for node in self.data])
+
+    def memo(self, key: Hashable, make: Callable[..., T], *arguments: object) -> T:
         if key not in self._memos:
-            self._memos[key] = make()
+            self._memos[key] = make(*arguments)
         result: T = self._memos[key]
         return result
 

@@ -7,9 +7,11 @@ import numpy as np
 from service import budget
 from service.arrays import Array
 from service.formula.graph import Node
+from service.kernels.assembler import Operands
 from service.kernels.compiled import BYTES_PER_CALL, Compiled
-from service.kernels.fusion import LONG_ARRAY, Batch, Varies
+from service.kernels.fusion import LONG_ARRAY, Batch, Varies, schedule
 from service.kernels.plan import Plan, Slots
+from service.kernels.scalars import ScalarProgram, as_one_program
 from service.limits import enforce
 
 # A batch goes in chunks that hold about this many numbers, and so stay near the processor's cache.
@@ -27,15 +29,23 @@ class Routine:
         self._long = Batch.LONG_FUSED if evaluator.always_fused else Batch.LONG
         self._key = key
         self._outputs = outputs
-        self._scalars = not any(node.shape for node in outputs)
-        self._sizes = [1] * len(outputs) if self._scalars else [node.size for node in outputs]
+        self._has_arrays = any([node.shape for node in outputs])
+        self._sizes = [node.size for node in outputs] if self._has_arrays else [1] * len(outputs)
         self.size = sum(self._sizes)
         self._prepared: dict[tuple[int, int, Batch], tuple[Plan, Slots]] = {}
+        self._scheduled: tuple[list[Node], Operands] | None = None
 
     def __call__(self, x: Array, direction: Array | None = None) -> Array:
-        if x.ndim == 1 and (direction is None or direction.ndim == 1):
+        batch_shape = x.shape[1:] if direction is None else x.shape[1:] or direction.shape[1:]
+        if self._compiled.all_scalars and batch_shape < (LONG_ARRAY,):
+            directed = direction is not None
+            if whole := self._compiled.memo((self._key, directed), self._compile_whole, directed):
+                budget.check()
+                arguments = x if direction is None else (*x, *direction)
+                return whole.program(*arguments, *self._data, *whole.constants).reshape(self.size, *batch_shape)
+        if not batch_shape:
             return self._single(x, direction)
-        count = (x if x.ndim == 2 or direction is None else direction).shape[1]
+        (count,) = batch_shape
         enforce("max_working_size", self.size * count, "/function", "Send fewer points, or smaller arrays.")
         out = np.empty((self.size, count))
         if count > 1:
@@ -60,9 +70,7 @@ class Routine:
     def _single(self, x: Array, direction: Array | None) -> Array:
         plan, slots = self._prepare(1, direction is not None, Batch.SHORT)
         results = plan.run(slots, self._arguments(x, direction is not None and direction))
-        if self._scalars:
-            return np.array(results)
-        return np.concatenate(results, axis=None)
+        return np.concatenate(results, axis=None) if self._has_arrays else np.array(results)
 
     def _arguments(self, x: Array, direction: Array | bool) -> Sequence[Array]:
         split = self._compiled.layout.split
@@ -79,7 +87,7 @@ class Routine:
         variant = (point_rank, direction_rank, batch)
         prepared = self._prepared.get(variant)
         if not prepared:
-            plan = self._compiled.memo((self._key, variant), lambda: self._compile(*variant))
+            plan = self._compiled.memo((self._key, variant), self._compile, *variant)
             prepared = self._prepared[variant] = (plan, plan.prepare(self._data))
         return prepared
 
@@ -88,9 +96,23 @@ class Routine:
         inputs = dict.fromkeys(compiled.data, Varies.NEVER) | dict.fromkeys(compiled.variables, Varies(point_rank))
         if direction_rank:
             inputs |= dict.fromkeys(directions(compiled).values(), Varies(direction_rank))
-        plan = Plan(self._outputs, inputs, batch)
+        plan = Plan(*self._schedule(), inputs, batch)
         compiled.program_bytes += BYTES_PER_CALL * (plan.length + 1) + 150 * len(inputs)
         return plan
+
+    def _compile_whole(self, directed: bool) -> ScalarProgram | None:
+        compiled = self._compiled
+        inputs = [*compiled.variables, *(directions(compiled).values() if directed else ()), *compiled.data]
+        outputs, operands = self._schedule()
+        whole = as_one_program(inputs, outputs, operands)
+        compiled.program_bytes += BYTES_PER_CALL + (150 * len(whole.constants) + 8 * len(operands) if whole else 0)
+        return whole
+
+    def _schedule(self) -> tuple[list[Node], Operands]:
+        if not self._scheduled:
+            outputs = list(map(self._compiled.root.graph.lower, self._outputs))
+            self._scheduled = outputs, schedule(outputs)
+        return self._scheduled
 
 
 def _columns(array: Array, part: int | slice) -> Array:

@@ -13,8 +13,6 @@ from service.kernels.assembler import ENCODERS, MOST_INPUTS, MOST_LANES, Operand
 LONG_ARRAY = 128
 # Element-operations in one program: it cannot be interrupted, so this bounds how late a deadline is seen.
 MOST_PROGRAM_WORK = 20_000_000
-# Lanes repeat all of a program's work, and each node may need a register.
-FEW_LANES, MOST_NODES = 16, 180
 _EXPANDING = frozenset(op for op, row in OPERATIONS.items() if row.expand)
 
 
@@ -45,35 +43,31 @@ class Piece:
 def schedule(outputs: Sequence[Node]) -> dict[Node, tuple[Node, ...]]:
     """Each lowered node that the (lowered) outputs need, with its lowered arguments, and after them."""
     lower = outputs[0].graph.lower
-    entered: dict[Node, tuple[Node, ...]] = {}
     done: dict[Node, tuple[Node, ...]] = {}
-    stack = list(reversed(outputs))
+    stack = [(node, node.args) for node in reversed(outputs)]
     while stack:
-        node = stack.pop()
-        if node in entered:
-            done[node] = entered[node]
-            continue
-        args = node.args
+        node, args = stack[-1]
         for arg in args:
-            if arg.op in _EXPANDING:
-                args = tuple(map(lower, args))
-                break
-        entered[node] = args
-        stack.append(node)
-        for arg in reversed(args):
+            if arg in done:
+                continue
             if not arg.args:
-                entered[arg] = done[arg] = ()
-            elif arg not in entered:
-                stack.append(arg)
-        if not len(entered) % 1024:
-            budget.check()
+                done[arg] = ()
+            elif arg.op in _EXPANDING and lower(arg) is not arg:
+                stack[-1] = node, tuple(map(lower, args))
+                break
+            else:
+                stack.append((arg, arg.args))
+                break
+        else:
+            done[node] = args
+            stack.pop()
+            if not len(done) % 256:
+                budget.check()
     return done
 
 
 def partition(operands: Operands, outputs: Sequence[Node], varies: Mapping[Node, Varies], batch: Batch) -> list[Piece]:
     """The calls to make, in order."""
-    if batch is Batch.SHORT and (whole := _as_one_program(operands, outputs, varies)):
-        return [whole]
     levels: dict[Node, int] = {}
     # What must agree between a node and its argument if they are to share a program; None if it cannot fuse.
     kinds: dict[Node, object] = {}
@@ -105,16 +99,6 @@ def partition(operands: Operands, outputs: Sequence[Node], varies: Mapping[Node,
         piece.outputs = [node for node in piece.nodes if readers[node] is not piece]
     budget.check()
     return sorted(pieces + trees, key=lambda piece: piece.level)
-
-
-def _as_one_program(operands: Operands, outputs: Sequence[Node], varies: Mapping[Node, Varies]) -> Piece | None:
-    """A short formula of scalars needs no planning, which would take longer than all else in its request."""
-    nodes = [node for node, args in operands.items() if args]
-    results = [node for node in dict.fromkeys(outputs) if node.args]
-    fits = 0 < len(results) <= FEW_LANES and len(nodes) <= MOST_NODES and len(operands) - len(nodes) <= MOST_INPUTS
-    if not fits or varies[nodes[-1]] != max([Varies.BY_CALL, *[varies[node] for node in results]]):
-        return None
-    return None if any(node.shape or node.op not in ENCODERS for node in nodes) else Piece(nodes, results, True)
 
 
 def _lanes(nodes: Iterable[Node], level: int, operands: Operands, owners: dict[Node, Piece]) -> list[Piece]:

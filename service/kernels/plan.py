@@ -12,7 +12,7 @@ from service.formula.graph import Node
 from service.formula.operations import OPERATIONS
 from service.formula.structure import STRUCTURES
 from service.kernels.assembler import Operands, assemble
-from service.kernels.fusion import Batch, Piece, Varies, partition, schedule
+from service.kernels.fusion import Batch, Piece, Varies, partition
 from service.limits import enforce
 
 # Under this much work a call is over so soon that it need not watch the clock or free memory as it goes.
@@ -43,10 +43,8 @@ def _with_batch_axis(array: Array) -> Array:
 class Plan:
     """Holds no request's values: `prepare` returns slots that do, and `run` works on a copy of them."""
 
-    def __init__(self, outputs: Sequence[Node], inputs: Mapping[Node, Varies], batch: Batch):
-        """`inputs` lists the data first, then the arguments of a call."""
-        outputs = list(map(outputs[0].graph.lower, outputs))
-        operands = schedule(outputs)
+    def __init__(self, outputs: Sequence[Node], operands: Operands, inputs: Mapping[Node, Varies], batch: Batch):
+        """`operands` is the schedule of the lowered `outputs`. `inputs` lists the data, then a call's arguments."""
         self._varies = varies = dict(inputs)
         self._slot_of = {node: slot for slot, node in enumerate(inputs)}
         self._slots: Slots = [None] * len(inputs)
