@@ -8,10 +8,14 @@ from service.arrays import Array
 class Box:
     """Its methods take one point, or a batch with that axis last."""
 
-    def __init__(self, low: Array, high: Array):
-        self.low = low
-        self.high = high
-        self.bounded = bool(np.isfinite(low).any() or np.isfinite(high).any())
+    def __init__(self, size: int):
+        """Open on every side."""
+        self.low, self.high = np.array([[-np.inf], [np.inf]]).repeat(size, axis=1)
+        self.bounded = False
+
+    def close(self, part: slice, low: Array, high: Array) -> None:
+        self.low[part], self.high[part] = low, high
+        self.bounded |= bool(np.isfinite(low).any() or np.isfinite(high).any())
 
     def sides(self, x: Array) -> tuple[Array, Array]:
         return (self.low, self.high) if x.ndim == 1 else (self.low[:, None], self.high[:, None])

@@ -3,12 +3,10 @@
 Steps come in blocks. Nothing that is recorded or decided depends on where a block ends.
 """
 
-import copy
 import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 from time import monotonic
 
 import numpy as np
@@ -34,11 +32,10 @@ FEWEST_STEPS_TO_LEAP = 40
 Gauge = Callable[[Array, Array], Array]
 
 
-class Stop(IntEnum):
-    STEPS = 0
-    NOT_FINITE = 1
-    TOLERANCE = 2
-    TIME = 3
+class Stop:
+    """Why a run ended. Not an enum, which NumPy is slow to compare with."""
+
+    STEPS, NOT_FINITE, TOLERANCE, TIME = range(4)
 
 
 @dataclass
@@ -60,22 +57,22 @@ class Trace:
 
 def drive(stepper: Stepper, steps: int, recorder: Recorder, gauge: Gauge | None, fast: bool = True) -> Trace:
     """Without `fast`, every step is taken and looked at by itself; the outcome is the same."""
-    driver = _Driver(copy.copy(stepper), steps, recorder, gauge)
+    driver = _Driver(stepper, steps, recorder, gauge)
     trace = driver.run(fast)
     # After a false alarm, as from a branch that is not taken, a run is left short of its steps.
-    if (driver.lag[trace.stop == Stop.STEPS] > 0).any():
+    if driver.lag[trace.stop == Stop.STEPS].any():
         return drive(stepper, steps, recorder, gauge, fast=False)
     return trace
 
 
 class _Driver:
     def __init__(self, stepper: Stepper, steps: int, recorder: Recorder, gauge: Gauge | None):
-        self.stepper = stepper
+        self.stepper = Stepper(stepper.objective, stepper.rule, stepper.settings, stepper.box, stepper.state.copy())
         self.steps = steps
         self.recorder = recorder
         self.gauge = gauge
         n, runs = stepper.objective.size, stepper.state.shape[1]
-        x, stepper.state = stepper.state[:n], stepper.state.copy()
+        x = stepper.state[:n]
         start = Block(x, *stepper.objective.at_starts(x))
         self.trace = Trace(
             start,
@@ -124,19 +121,16 @@ class _Driver:
             unseen = self.steps + 1 - TAIL
             length = unseen // math.ceil(unseen / LONGEST_SKIP)
             made = leaping.make_leap(stepper, length, alarmed=True)
-            self.skip(
-                (lambda state: made[1](state, 1)[:, 1]) if made else functools.partial(stepper.skip, count=length),
-                length,
-            )
+            self.skip(made[1] if made else None, length)
         return stepper.take, 1
 
-    def skip(self, leap: Leap, length: int) -> None:
+    def skip(self, leap: Leap | None, length: int) -> None:
         """Leap to the tail. A run that fails waits at its last sound landing, and the tail finds its last step."""
         stepper, trace = self.stepper, self.trace
         sound = np.ones(len(self.active), bool)
         while self.position + length + TAIL <= self.steps + 1 and sound.any():
             budget.check()
-            landing = leap(stepper.state)
+            landing = leap(stepper.state, 1)[:, 1] if leap else stepper.skip(length)
             x = landing[: len(trace.x)]
             values, gradients = stepper.objective.first_order(x)
             sound &= np.isfinite(values + x.sum(axis=0))
@@ -159,7 +153,7 @@ class _Driver:
 
     def absorb(self, block: Block) -> None:
         trace, count = self.trace, len(block.values)
-        norms = lengths(block.gradients, 1)
+        norms = lengths(block.gradients)
         # For each run, how many of the block's points it keeps.
         kept = np.where(self.active, count, 0)
         stop = trace.stop.copy()
@@ -171,7 +165,7 @@ class _Driver:
             trace.beyond[:, failing] = block.x[kept[failing], :, failing].T
         if self.gauge:
             self.apply_tolerance(self.gauge, block, norms, kept, stop)
-        runs = np.flatnonzero(kept)
+        (runs,) = kept.nonzero()
         last = kept[runs] - 1
         trace.stop = stop
         trace.steps[runs] = self.position + last - self.lag[runs]
@@ -195,7 +189,7 @@ class _Driver:
         box = self.stepper.box
         if box.bounded:
             pressed = box.blocks(_side_by_side(block.x), -_side_by_side(block.gradients))
-            norms = lengths(np.where(pressed, 0, _side_by_side(block.gradients)), 0).reshape(norms.shape)
+            norms = lengths(np.where(pressed, 0, _side_by_side(block.gradients))).reshape(norms.shape)
         rows = np.arange(len(norms))[:, None]
         seen = np.full(len(kept), -1)
         while True:

@@ -4,6 +4,8 @@ In axes in which the Gauss-Newton curvature is the identity, the gradient's resp
 true Hessian. If that is near the identity too, the function curves up all round, and steadily.
 """
 
+import math
+
 import numpy as np
 
 from service import budget
@@ -39,7 +41,7 @@ def certain_inverse(path: Path, tolerance: float) -> Array | None:
         _, residuals, jacobian = path.objective.residuals(point)
         responses.append((2 * (jacobian @ residuals) - model.gradient) @ axes / length)
     hessian = np.array(responses)
-    if not np.linalg.norm(hessian - np.eye(len(x))) < MOST_DEPARTURE:
+    if not math.hypot(*(hessian - np.eye(len(x))).flat) < MOST_DEPARTURE:
         return None
     inverse: Array = axes @ np.linalg.solve(hessian, axes.T)
     return inverse if (np.abs(inverse @ model.gradient) <= tolerance * np.abs(x)).all() else None

@@ -19,13 +19,12 @@ class History:
     gradient_norm: Array
 
 
-def lengths(vectors: Array, axis: int) -> Array:
-    """Euclidean lengths, also of vectors whose squares leave the range of a float."""
-    moved = np.moveaxis(vectors, axis, 0) if axis else vectors
-    result: Array = np.sqrt(np.einsum("i...,i...->...", moved, moved))
+def lengths(vectors: Array) -> Array:
+    """Euclidean lengths along the axis before the last, also where the squares leave the range of a float."""
+    result: Array = np.sqrt(np.einsum("...ij,...ij->...j", vectors, vectors))
     if not (result.min() > 1e-150 and result.max() < 1e150):
         extreme = ~((result > 1e-150) & (result < 1e150))
-        result[extreme] = np.hypot.reduce(np.abs(moved[:, extreme]))
+        result[extreme] = np.hypot.reduce(np.abs(vectors.swapaxes(-1, -2)[extreme]), axis=1)
     return result
 
 
@@ -75,12 +74,14 @@ class Recorder:
         """The rows of one run, which ended at this step and point."""
         if not self.active:
             return None
-        kept = np.arange(0, steps, self.stride)
-        columns = [np.array([end]) for end in (x, value, norm)]
+        kept = np.arange(0, steps + self.stride, self.stride)
+        kept[-1] = steps
+        history = History(kept, np.empty((len(kept), len(x))), np.empty(len(kept)), np.empty(len(kept)))
+        history.x[-1], history.value[-1], history.gradient_norm[-1] = x, value, norm
         if steps:
-            rows = [column[: len(kept), ..., run] for column in self._joined()]
-            columns = [np.concatenate(pair) for pair in zip(rows, columns, strict=True)]
-        return History(np.append(kept, steps), *columns)
+            earlier = [column[: len(kept) - 1, ..., run] for column in self._joined()]
+            history.x[:-1], history.value[:-1], history.gradient_norm[:-1] = earlier
+        return history
 
     def _joined(self) -> tuple[Array, ...]:
         if len(self._blocks) > 1:

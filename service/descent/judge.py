@@ -10,8 +10,8 @@ from service.descent.driver import Stop, Trace
 from service.descent.verdict import Ending
 from service.kernels.objective import Objective
 
-# Numbers in one batch of Hessians.
-BATCH_SIZE = 200_000
+# One batch holds at most this many numbers of Hessians, and runs.
+BATCH_SIZE, MOST_JUDGED = 200_000, 1000
 EXPLORING_STEPS = 500
 # At a degenerate minimum, such as that of x**8, Newton's step is only this small a part of the distance.
 NEAR = 10
@@ -31,30 +31,28 @@ class Judge:
 
     def gauge(self, x: Array, runs: Array) -> Array:
         """Each point's distance to a minimum over the tolerance; at most 1 only if that is shown."""
-        excess, endings, _ = self.assess(x, runs)
-        return np.where([ending is Ending.MINIMUM for ending in endings], 0.0, np.maximum(excess, 1.01))
+        extent, result = self._extent(x, runs), np.empty(len(runs))
+        for part in self._batches(len(runs)):
+            excess, endings, _ = self._assess(x[:, part], extent[:, part])
+            result[part] = np.where([ending is Ending.MINIMUM for ending in endings], 0.0, np.maximum(excess, 1.01))
+        return result
 
-    def assess(self, x: Array, runs: Array, resting: Array | None = None) -> tuple[Array, list[Ending | None], Array]:
+    def _batches(self, count: int) -> list[slice]:
+        width = min(MOST_JUDGED, max(1, BATCH_SIZE // self.objective.size**2)) if self.dense else 1
+        return [slice(first, first + width) for first in range(0, count, width)]
+
+    def _assess(
+        self, x: Array, extent: Array, resting: Array | bool = False
+    ) -> tuple[Array, list[Ending | None], Array]:
         """Distances over the tolerance, the ending of each point that is at rest, and which curve up all round."""
-        width = max(1, BATCH_SIZE // len(x) ** 2) if self.dense else 1
-        resting = np.zeros(len(runs), bool) if resting is None else resting
-        parts = [
-            self._assess(x[:, first : first + width], runs[first : first + width], resting[first : first + width])
-            for first in range(0, len(runs), width)
-        ]
-        excess, endings, convex = zip(*parts, strict=True)
-        return np.concatenate(excess), [ending for part in endings for ending in part], np.concatenate(convex)
-
-    def _assess(self, x: Array, runs: Array, resting: Array) -> tuple[Array, list[Ending | None], Array]:
         budget.check()
         objective, box, tolerance = self.objective, self.box, self.tolerance
-        extent = self._extent(x, runs)
         if not self.dense and (rough := self._rough_distance(x[:, 0], extent[:, 0])) > NEAR * tolerance:
             return np.array([rough / tolerance]), [None], np.array([rough < np.inf])
         local = curvature.examine(objective, x, box, self.dense)
         certain = curvature.certify(objective, x, box, local, extent, tolerance)
         if certain.all() and not objective.is_rough:
-            return np.zeros(len(runs)), [Ending.MINIMUM] * len(runs), certain
+            return np.zeros(len(certain)), [Ending.MINIMUM] * len(certain), certain
         excess = curvature.distance(local, curvature.sizes(local, x, extent, tolerance)) / tolerance
         convex = local.least > curvature.LEAST_REGULAR_EIGENVALUE
         endings: list[Ending | None] = [Ending.MINIMUM if sure else None for sure in certain.tolist()]
@@ -65,7 +63,7 @@ class Judge:
         elif (doubtful & convex).any():
             # A steady bowl that is merely not yet reached needs no closer look.
             doubtful &= ~(convex & curvature.is_steady(objective, x, box, local, np.abs(x)))
-        for column in np.flatnonzero(doubtful):
+        for column in doubtful.nonzero()[0]:
             ending = self._explore(x[:, column], extent[:, column])
             endings[column] = ending if ending is Ending.MINIMUM or near[column] else None
         return excess, [None if ending is Ending.ON_THE_WAY else ending for ending in endings], convex
@@ -110,15 +108,14 @@ class Judge:
         return Ending.FLAT if self.objective.value(nearby) == self.objective.value(x) else Ending.SADDLE
 
     def endings(self, trace: Trace) -> list[Ending]:
-        stops = {Stop.TOLERANCE: Ending.MINIMUM}
-        endings = [stops.get(stop, Ending.OUT_OF_TIME) for stop in trace.stop.tolist()]
+        stops = trace.stop.tolist()
+        endings = [Ending.MINIMUM if stop == Stop.TOLERANCE else Ending.OUT_OF_TIME for stop in stops]
         try:
-            for run in np.flatnonzero(trace.stop == Stop.NOT_FINITE).tolist():
+            for run in [run for run, stop in enumerate(stops) if stop == Stop.NOT_FINITE]:
                 endings[run] = self._failure(trace, run)
-            runs = np.flatnonzero(trace.stop == Stop.STEPS)
-            width = 1000 if self.dense else 1
-            for part in (runs[first : first + width] for first in range(0, len(runs), width)):
-                for run, ending in zip(part.tolist(), self._completed(trace, part), strict=True):
+            (runs,) = (trace.stop == Stop.STEPS).nonzero()
+            for part in self._batches(len(runs)):
+                for run, ending in zip(runs[part].tolist(), self._completed(trace, runs[part]), strict=True):
                     endings[run] = ending
         except budget.OutOfTimeError:
             pass
@@ -142,28 +139,33 @@ class Judge:
         x, tail = trace.x[:, runs], trace.tail_x[..., runs]
         values, norms = trace.tail_values[:, runs], trace.tail_norms[:, runs]
         move = tail[-1] - tail[max(0, len(tail) - 2)]
-        resting = (np.abs(move) <= NEAR * self.tolerance * self._extent(x, runs)).all(axis=0)
-        _, endings, convex = self.assess(x, runs, resting)
+        extent = self._extent(x, runs)
+        resting = (np.abs(move) <= NEAR * self.tolerance * extent).all(axis=0)
+        _, endings, convex = self._assess(x, extent, resting)
         half = len(values) // 2
-        if not half or all(ending is Ending.MINIMUM for ending in endings):
+        if not half or endings.count(Ending.MINIMUM) == len(endings):
+            return [ending or Ending.ON_THE_WAY for ending in endings]
+        rises, previous_move = values[1:] > values[:-1], tail[-2] - tail[0]
+        turning = (move * previous_move).sum(axis=0) < 0
+        first, last = trace.start.values[runs], values[-1]
+        # Straight down into a bowl, as most runs go, none of the signs below can show.
+        if (convex & ~turning & (last <= first)).all() and not rises.any():
             return [ending or Ending.ON_THE_WAY for ending in endings]
         earlier, later = slice(-2 * half, -half), slice(-half, None)
-        first, last = trace.start.values[runs], values[-1]
         growth = norms[later].max(axis=0) / norms[earlier].max(axis=0)
         # To first order, how much the function can change between the start and the origin.
         span = np.abs(first) + np.abs(trace.start.gradients[:, runs] * self.starts[:, runs]).sum(axis=0)
         climbing = values[later].max(axis=0) - first > 1.02 * np.maximum(values[earlier].max(axis=0) - first, 0)
         growing = (last > first) & ((climbing & (growth > 1.01)) | ((last - first > 1e6 * span) & (span > 0)))
-        turning = (move * (tail[-2] - tail[0])).sum(axis=0) < 0
         # One long rise may be momentum's overshoot; to swing, the value must turn upward several times.
-        rising = (np.diff((np.diff(values, axis=0) > 0) * 1, axis=0) > 0).sum(axis=0) >= 3
+        rising = (rises[1:] & ~rises[:-1]).sum(axis=0) >= 3
         gaining = values[later].min(axis=0) < values[earlier].min(axis=0) - 0.1 * np.ptp(values, axis=0)
         swinging = ((turning & (growth > 0.999)) | (rising & (growth > 0.9))) & ~gaining
         falling = ~convex & ~growing & ~swinging & (last < values[-2]) & (growth >= 1)
         falling[falling] = self._falls_for_ever(x[:, falling], move[:, falling]) if falling.any() else False
         frozen = ~move.any(axis=0) & ~convex
         # It turns back at nearly its last pace; after a gentler turn, it is soon there.
-        zigzagging = turning & ((move * move).sum(axis=0) > 0.5 * ((tail[-2] - tail[0]) ** 2).sum(axis=0)) & ~resting
+        zigzagging = turning & ((move * move).sum(axis=0) > 0.5 * (previous_move**2).sum(axis=0)) & ~resting
         signs = {
             Ending.OVERSHOOTING: growing,
             Ending.OSCILLATING: swinging,

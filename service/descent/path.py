@@ -168,7 +168,7 @@ class Path:
         if self._buffer:
             x, values, gradients = (np.array(column)[..., None] for column in zip(*self._buffer, strict=True))
             self._buffer.clear()
-            norms = lengths(gradients, 1)
+            norms = lengths(gradients)
             self._norm = float(norms[-1, 0])
             self._recorder.add(x, values, norms)
             budget.report(self.steps, self.objective.sign * self.value, self._norm)

@@ -85,7 +85,7 @@ def _not_begun(problem: Problem, setups: Sequence[Setup]) -> list[Run]:
     recorder = Recorder(problem.thinning)
     return [
         Run(Ending.OUT_OF_TIME, 0, x, value, gradient, recorder.history(0, 0, x, value, norm))
-        for x, value, gradient, norm in zip(starts.T, values.tolist(), gradients.T, lengths(gradients, 0), strict=True)
+        for x, value, gradient, norm in zip(starts.T, values.tolist(), gradients.T, lengths(gradients), strict=True)
     ]
 
 
@@ -108,7 +108,7 @@ def _run_batch(
     x, gradients = np.ascontiguousarray(trace.x.T), np.ascontiguousarray(trace.gradient.T)
     runs = list(map(Run, judge.endings(trace), trace.steps.tolist(), x, trace.value.tolist(), gradients))
     if recorder.active:
-        for index, (run, norm) in enumerate(zip(runs, lengths(trace.gradient, 0), strict=True)):
+        for index, (run, norm) in enumerate(zip(runs, lengths(trace.gradient), strict=True)):
             run.history = recorder.history(index, run.steps, run.x, run.value, norm)
     if optimizer == "gd" and any(run.ending.status != "converged" for run in runs):
         _advise(objective.exact, problem.box, trace, columns["lr"], runs)
@@ -117,8 +117,8 @@ def _run_batch(
 
 def _lost_slope(trace: Trace) -> bool:
     """NaN in a gradient may come only from a branch that is not taken. Overflow makes NaN too, at huge values."""
-    lost = np.isnan(trace.gradient).any(axis=0) & (np.abs(trace.value) < 1e100) & (trace.stop != Stop.TIME)
-    return bool(lost.any())
+    lost = np.isnan(trace.gradient)
+    return bool(lost.any() and (lost & (np.abs(trace.value) < 1e100) & (trace.stop != Stop.TIME)).any())
 
 
 def _advise(objective: Objective, box: Box, trace: Trace, rates: list[float], runs: list[Run]) -> None:

@@ -33,7 +33,7 @@ class Stepper:
     def take(self, count: int) -> Block:
         """The present point and those that follow it, `count` in all."""
         objective, box = self.objective, self.box
-        settings, x, memory = self._unpack(self.state)
+        settings, x, memory = self._unpack()
         n, runs = objective.size, self.state.shape[1]
         points, gradients, values = np.empty((count, *x.shape)), np.empty((count, *x.shape)), np.empty((count, runs))
         first_order, update = objective.first_order, self.rule.update
@@ -50,9 +50,9 @@ class Stepper:
         self.state = _pack(x, memory)
         return Block(points.reshape(count, n, runs), values, gradients.reshape(count, n, runs))
 
-    def skip(self, state: Array, count: int) -> Array:
+    def skip(self, count: int) -> Array:
         """The state `count` steps on, without the values. A run that may have left the domain has NaN in it."""
-        settings, x, memory = self._unpack(state)
+        settings, x, memory = self._unpack()
         alarms: Array | float = 0.0
         for _ in range(count):
             alarm, slope = self.objective.gradient_with_alarm(x)
@@ -61,8 +61,8 @@ class Stepper:
             x = self.box.clip(x - change)
         return _pack(x + alarms, memory)
 
-    def _unpack(self, state: Array) -> tuple[Settings, Array, list[Array]]:
-        n = self.objective.size
+    def _unpack(self) -> tuple[Settings, Array, list[Array]]:
+        n, state = self.objective.size, self.state
         settings = {name: value if value.ndim else float(value) for name, value in self.settings.items()}
         # A lone run goes without the batch axis, which has quicker programs.
         if state.shape[1] == 1:
@@ -73,7 +73,7 @@ class Stepper:
 
 
 def _pack(x: Array, memory: list[Array]) -> Array:
-    return np.concatenate([np.reshape(part, (-1, x.size // len(x))) for part in (x, *memory)])
+    return np.concatenate([x, *memory], axis=None).reshape(-1, x.size // len(x))
 
 
 def _newton_step(hessian: Array, gradient: Array, frozen: Array) -> Array:

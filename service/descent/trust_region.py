@@ -79,22 +79,19 @@ def _within(curvatures: list[float], slopes: list[float], radius: float, value: 
     return step, not shift and not negative
 
 
-def _try_full_step(path: Path, model: Model, scale: Array, radius: float) -> None:
+def _try_full_step(path: Path, model: Model, move: Array) -> bool:
     """A function that is nearly quadratic need not creep: take Newton's step whole, if its gain is as predicted."""
-    try:
-        np.linalg.cholesky(model.hessian)
-        move = np.linalg.solve(model.hessian, -model.gradient)
-    except np.linalg.LinAlgError:
-        return
     trial, gain = path.x + move, -model.gradient @ move / 2
-    if not radius < math.hypot(*(move / scale)) < BOLDEST * radius or (path.box.clip(trial) != trial).any():
-        return
-    new = None if path.is_behind_pole(trial) else path.evaluate(trial, model.order)
-    if new and abs((model.value - new.value) / gain - 1) < 1 - GOOD:
-        # The value alone can agree by chance, as when the step lands on a plateau.
-        ratios = new.hessian.diagonal() / model.hessian.diagonal()
-        if ratios.min() > 1 / STEADY_CURVATURE and ratios.max() < STEADY_CURVATURE:
-            path.move(trial, new)
+    if (path.box.bounded and (path.box.clip(trial) != trial).any()) or path.is_behind_pole(trial):
+        return False
+    new = path.evaluate(trial, model.order)
+    if not new or not abs((model.value - new.value) / gain - 1) < 1 - GOOD:
+        return False
+    # The value alone can agree by chance, as when the step lands on a plateau.
+    ratios = (new.hessian.diagonal() / model.hessian.diagonal()).tolist()
+    if steady := all(1 / STEADY_CURVATURE < ratio < STEADY_CURVATURE for ratio in ratios):
+        path.move(trial, new)
+    return steady
 
 
 def descend(path: Path, order: Order, enough: float) -> bool:
@@ -103,14 +100,11 @@ def descend(path: Path, order: Order, enough: float) -> bool:
     if model is None:
         return True
     scale = _first_scale(path, model)
-    first_radius = FIRST_RADIUS * (math.hypot(*(path.x / scale)) if path.x.all() else math.sqrt(len(scale)))
-    _try_full_step(path, model, scale, first_radius)
-    radius: float | None = first_radius
-    scale = np.maximum(scale, np.abs(path.x))
-    for _ in range(STAGE_STEPS):
+    radius: float | None = FIRST_RADIUS * math.sqrt(len(scale))
+    for count in range(STAGE_STEPS):
         budget.check()
         try:
-            radius = radius and _step(path, order, scale, radius, enough)
+            radius = radius and _step(path, order, scale, radius, enough, bold=not count)
         except np.linalg.LinAlgError:
             return True
         size = np.abs(path.x)
@@ -120,7 +114,7 @@ def descend(path: Path, order: Order, enough: float) -> bool:
     return False
 
 
-def _step(path: Path, order: Order, scale: Array, radius: float, enough: float) -> float | None:
+def _step(path: Path, order: Order, scale: Array, radius: float, enough: float, bold: bool) -> float | None:
     """Move once, and return the next radius; None at rest."""
     model = path.model(order)
     assert model
@@ -129,6 +123,10 @@ def _step(path: Path, order: Order, scale: Array, radius: float, enough: float) 
     if free is not None and not free.any():
         return None
     curvatures, directions, slopes = _diagonalise(model, scale, free)
+    if bold and curvatures[0] > 0:
+        full = [-slope / c for c, slope in zip(curvatures, slopes, strict=True)]
+        if radius < math.hypot(*full) < BOLDEST * radius and _try_full_step(path, model, directions @ full):
+            return radius
     while True:
         step, newton = _within(curvatures, slopes, radius, value)
         move = directions @ step

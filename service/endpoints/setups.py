@@ -8,12 +8,14 @@ from service.descent.rules import RULES
 from service.descent.runs import Setup
 from service.endpoints.binding import flatten
 from service.endpoints.fields import Point, Side
-from service.endpoints.requests import DescentRequest, Options, RunSettings
+from service.endpoints.requests import DescentRequest, RunSettings
 from service.errors import RequestError, pointer_to, shorten
 from service.formula.graph import describe_shape
 from service.formula.layout import Layout
 from service.formula.tokens import plain_name
 from service.limits import enforce
+
+_ONE_RUN = [RunSettings()]
 
 
 def first_start(request: DescentRequest) -> tuple[Point, str]:
@@ -29,31 +31,33 @@ def start_pointer(request: DescentRequest, run: int) -> str:
     return f"/runs/{run}/init_x" if request.runs and request.runs[run].init_x is not None else "/init_x"
 
 
-def _given(options: Options | None) -> dict[str, float]:
-    return options.model_dump(exclude_none=True) if options else {}
+def _given(run: RunSettings) -> dict[str, float]:
+    rate = {"lr": run.lr} if run.lr else {}
+    return rate | run.options.model_dump(exclude_none=True) if run.options else rate
 
 
 def read_setups(request: DescentRequest, layout: Layout) -> list[Setup]:
     """A run inherits the top level's rate and options only as far as its optimizer has them."""
     start = None if request.init_x is None else flatten(layout, request.init_x, "/init_x")
-    shared = _given(request.options)
+    shared = _given(request)
+    inherited: dict[str, dict[str, float]] = {"auto": {}}
     setups = []
-    for index, run in enumerate(request.runs or [RunSettings()]):
+    for index, run in enumerate(request.runs or _ONE_RUN):
         optimizer = run.optimizer or request.optimizer or ("gd" if run.lr or request.lr else "auto")
-        rule = RULES.get(optimizer)
-        settings = {"lr": request.lr or rule.lr, **rule.options} if rule else {}
-        if shared:
-            settings |= {name: value for name, value in shared.items() if name in settings}
-        own = _given(run.options) | ({"lr": run.lr} if run.lr else {})
-        if not own.keys() <= settings.keys():
-            raise _not_taken(own.keys() - settings.keys(), optimizer, f"/runs/{index}")
+        if optimizer not in inherited:
+            defaults = {"lr": RULES[optimizer].lr, **RULES[optimizer].options}
+            inherited[optimizer] = {name: shared.get(name, default) for name, default in defaults.items()}
+        own = _given(run)
+        settings = inherited[optimizer] | own
+        if len(settings) > len(inherited[optimizer]):
+            raise _not_taken(own.keys() - inherited[optimizer].keys(), optimizer, f"/runs/{index}")
         x = start if run.init_x is None else flatten(layout, run.init_x, f"/runs/{index}/init_x")
         if x is None:
             raise RequestError("missing", "This run has no init_x, and nor has the request.", f"/runs/{index}/init_x")
-        setups.append(Setup(optimizer, x, settings | own))
-    if unused := {*shared, *(["lr"] if request.lr else [])} - {name for setup in setups for name in setup.settings}:
+        setups.append(Setup(optimizer, x, settings))
+    if unused := shared.keys() - {name for settings in inherited.values() for name in settings}:
         raise _not_taken(unused, setups[0].optimizer, "")
-    if any(setup.optimizer == "newton" for setup in setups):
+    if "newton" in inherited:
         remedy = "Newton's method needs the whole Hessian; use optimizer auto."
         enforce("max_array_size", layout.size**2 * len(setups) * (request.starts or 1), "/optimizer", remedy)
     return setups
@@ -69,7 +73,7 @@ def _not_taken(names: set[str], optimizer: str, base: str) -> RequestError:
 
 
 def read_box(request: DescentRequest, layout: Layout) -> Box:
-    low, high = np.full(layout.size, -np.inf), np.full(layout.size, np.inf)
+    box = Box(layout.size)
     places = (
         dict(zip(map(plain_name, layout.names), zip(layout.slices, layout.shapes, strict=True), strict=True))
         if request.bounds
@@ -81,14 +85,15 @@ def read_box(request: DescentRequest, layout: Layout) -> Box:
             known = ", ".join(shorten(variable, 20) for variable in layout.names[:8])
             raise RequestError("unknown_name", f"{shorten(name)} is not a variable. The point has {known}.", pointer)
         part, shape = places[plain_name(name)]
-        low[part], high[part] = _side(below, shape, -np.inf, pointer), _side(above, shape, np.inf, pointer)
-        if (low[part] > high[part]).any():
+        low, high = _side(below, shape, -np.inf, pointer), _side(above, shape, np.inf, pointer)
+        if (low > high).any():
             raise RequestError("empty_bounds", "A low bound is above its high bound. Send [low, high].", pointer)
-    if request.starts and not np.isfinite(high - low).all():
-        label = shorten(layout.label(int(np.isfinite(high - low).argmin())))
+        box.close(part, low, high)
+    if request.starts and not (closed := np.isfinite(box.high - box.low)).all():
+        label = shorten(layout.label(int(closed.argmin())))
         detail = f"starts are spread within bounds, and {label} lacks one. Give every variable a low and a high."
         raise RequestError("open_bounds", detail, "/bounds")
-    return Box(low, high)
+    return box
 
 
 def _side(side: Side, shape: Shape, open_side: float, pointer: str) -> Array:

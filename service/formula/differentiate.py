@@ -26,7 +26,8 @@ def _through(node: Node, position: int, rule: Rule, incoming: Node, guarded: boo
     if node.op == "where":
         # Selecting, not multiplying, drops whatever the other branch holds.
         return node.args[0].call("where", *((incoming, 0) if position == 1 else (0, incoming)))
-    return _chain(rule(node, *node.args), incoming, guarded)
+    partial = rule(node, *node.args)
+    return _chain(partial, incoming, guarded) if guarded else incoming * partial
 
 
 class Forward:
@@ -37,10 +38,11 @@ class Forward:
         self.guarded = guarded
 
     def of(self, roots: Sequence[Node]) -> list[Node]:
+        tangents = self.tangents
         for node in walk(roots):
-            if node not in self.tangents:
-                tangent = self._tangent(node)
-                self.tangents[node] = None if tangent is None or tangent.equals(0) else tangent
+            if node not in tangents:
+                tangent = self._tangent(node) if node.args else None
+                tangents[node] = None if tangent is None or tangent.equals(0) else tangent
         return [broadcast(self.tangents[root] or root.graph.constant(0), root.shape) for root in roots]
 
     def _tangent(self, node: Node) -> Node | None:
@@ -103,7 +105,8 @@ def _adjoint_term(node: Node, position: int, adjoint: Node, guarded: bool) -> No
     arg = node.args[position]
     if node.op in OPERATIONS:
         rule = OPERATIONS[node.op].partials[position]
-        return rule and structure.sum_to(_through(node, position, rule, adjoint, guarded), node.shape, arg.shape)
+        term = rule and _through(node, position, rule, adjoint, guarded)
+        return structure.sum_to(term, node.shape, arg.shape) if term and node.shape else term
     row = STRUCTURES[node.op]
     if not row.weights and not row.transposes:
         return None
@@ -129,10 +132,8 @@ def depending_on(order: Iterable[Node], variables: Iterable[Node]) -> set[Node]:
 def trouble_spots(root: Node, variables: Sequence[Node], column: str) -> list[Node]:
     """Nodes that are zero where the formula has a "corner", or is "singular", as the variables move."""
     marked = []
-    order = walk([root])
-    varying = depending_on(order, variables)
-    for node in order:
-        if node.args and node in varying:
+    for node in walk([root]):
+        if node.args:
             rule = getattr(OPERATIONS.get(node.op) or STRUCTURES[node.op], column)
             if rule and (spot := rule(node, *node.args)):
                 marked.append(spot)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from service.arrays import Shape
 from service.formula import structure
 from service.formula.graph import Node, ShapeError, describe_shape
 from service.formula.operations import OPERATIONS
@@ -15,13 +16,18 @@ from service.formula.structure import Axes, reduce, spread
 def elementwise(op: str, *args: Node) -> Node:
     """An element-wise operation as a formula's author means it."""
     for arg in args:
-        if len(arg.shape) == 1 and (n := arg.shape[0]) > 1 and any(other.shape == (n, 1) for other in args):
-            raise ShapeError(
-                f"a {n} x 1 column with a flat vector of {n} would make a {n} x {n} matrix; send both flat, "
-                "or write c[:, 0] to flatten the column, or v[None, :] to ask for the matrix"
-            )
+        if arg.shape:
+            _refuse_outer_product(arg.shape, args)
     rewrite = _STABLE_FORMS.get(op)
     return (rewrite and rewrite(*args)) or args[0].graph.apply(op, *args)
+
+
+def _refuse_outer_product(shape: Shape, args: Sequence[Node]) -> None:
+    if len(shape) == 1 and (n := shape[0]) > 1 and any(other.shape == (n, 1) for other in args):
+        raise ShapeError(
+            f"a {n} x 1 column with a flat vector of {n} would make a {n} x {n} matrix; send both flat, "
+            "or write c[:, 0] to flatten the column, or v[None, :] to ask for the matrix"
+        )
 
 
 def _exponent_beside_one(node: Node) -> Node | None:

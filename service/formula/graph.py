@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ class Node:
         return math.prod(self.shape)
 
     def equals(self, number: float) -> bool:
-        return self.op == "constant" and bool(self.param == number)
+        return self.op == "constant" and self.param == number
 
     def call(self, op: str, *others: Node | float) -> Node:
         return self.graph.apply(op, self, *map(self.graph.lift, others))
@@ -85,7 +86,7 @@ class Node:
         """Constant factors are merged, since the chain rule piles them up."""
         graph = self.graph
         if not isinstance(other, Node):
-            return self._scaled(other)
+            return self if other == 1 else self._scaled(other)
         if other.op == "constant":
             return self._scaled(other.param)
         if self.op == "constant":
@@ -113,6 +114,8 @@ class Node:
             return self
         if factor == 0:
             return graph.constant(0)
+        if self.op == "constant" and math.isfinite(self.param * factor):
+            return graph.constant(self.param * factor)
         own, rest, below = self._factored()
         if own != 1 and not _is_moderate(own * factor):
             return graph.apply("mul", graph.constant(factor), self)
@@ -188,8 +191,7 @@ class Graph:
                 constant = False
                 if arg.shape and arg.shape != shape:
                     shape = broadcast_shapes(shape, arg.shape) if shape else arg.shape
-        fold = self.operations[op].numpy
-        if constant and fold:
+        if constant and (fold := self.operations[op].numpy):
             value = float(fold(*[arg.param for arg in args]))
             # What is not finite stays a node, so that an error can name it.
             if math.isfinite(value):
@@ -243,11 +245,11 @@ def describe_shape(shape: Shape) -> str:
 def walk(roots: Iterable[Node]) -> list[Node]:
     """Every node that the roots depend on, each after its arguments."""
     seen = set(roots)
-    pending = list(seen)
-    while pending:
-        for arg in pending.pop().args:
+    found = list(seen)
+    for node in found:
+        for arg in node.args:
             if arg not in seen:
                 seen.add(arg)
-                pending.append(arg)
+                found.append(arg)
     budget.check()
-    return sorted(seen, key=lambda node: node.index)
+    return sorted(found, key=attrgetter("index"))

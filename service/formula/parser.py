@@ -181,18 +181,19 @@ class _Parser:
         return self.token.kind in ("name", "library", "(")
 
     def signed(self) -> Node:
-        first = self.token
+        sign = self.token
         negative = False
         while self.token.kind in ("+", "-"):
             negative ^= self.advance().kind == "-"
-        value = self.power()
-        return self.build(first, first, self.graph.apply, "neg", value) if negative else value
-
-    def power(self) -> Node:
         first = self.token
-        base = self.postfix()
-        if self.token.kind != "^":
-            return base
+        value = self.atom()
+        while self.token.kind in ("superscript", "[", "."):
+            value = self.postfix(first, value)
+        if self.token.kind == "^":
+            value = self.power(first, value)
+        return self.build(sign, sign, self.graph.apply, "neg", value) if negative else value
+
+    def power(self, first: Token, base: Node) -> Node:
         symbol = self.advance()
         self.tower += 1
         enforce("max_nesting", self.tower, "/function", position=symbol.start)
@@ -203,21 +204,16 @@ class _Parser:
             self.fail("This is ambiguous: e^2x may mean e^(2*x) or e^2*x. Write one of those.", self.token, "ambiguous")
         return self.build(first, symbol, elementwise, "pow", base, exponent)
 
-    def postfix(self) -> Node:
-        first = self.token
-        value = self.atom()
-        while self.token.kind in ("superscript", "[", "."):
-            symbol = self.advance()
-            if symbol.kind == "superscript":
-                value = self.build(first, symbol, elementwise, "pow", value, self.number(symbol))
-            elif symbol.kind == "[":
-                value = self.build(first, symbol, structure.index, value, self.key(symbol))
-            elif self.token.text == "T":
-                self.advance()
-                value = structure.transpose(value)
-            else:
-                self.fail("Only .T can follow a value. Call functions as in sum(x), and multiply with *.", symbol)
-        return value
+    def postfix(self, first: Token, value: Node) -> Node:
+        symbol = self.advance()
+        if symbol.kind == "superscript":
+            return self.build(first, symbol, elementwise, "pow", value, self.number(symbol))
+        if symbol.kind == "[":
+            return self.build(first, symbol, structure.index, value, self.key(symbol))
+        if self.token.text != "T":
+            self.fail("Only .T can follow a value. Call functions as in sum(x), and multiply with *.", symbol)
+        self.advance()
+        return structure.transpose(value)
 
     def atom(self) -> Node:
         token = self.token

@@ -30,7 +30,9 @@ def residuals(root: Node, variables: Sequence[Node]) -> list[Node] | None:
         if base := _base_of_square(node):
             if weight.op == "constant" and weight.param < 0:
                 return None
-            found.append(base * weight.call("sqrt"))
+            # As model less data, it needs no change of sign in each column of the Jacobian.
+            flipped = base.op == "sub" and base.args[0] not in varying
+            found.append((-base if flipped else base) * weight.call("sqrt"))
         elif terms := _terms(node, weight, varying):
             pending += terms
         else:

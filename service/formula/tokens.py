@@ -3,13 +3,14 @@
 import functools
 import re
 import unicodedata
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from service.errors import RequestError, shorten
-from service.limits import enforce
+from service.limits import LIMITS, enforce
 
 
-class Token(NamedTuple):
+@dataclass(slots=True)
+class Token:
     # "number", "name", "library" (a name behind np. or the like), "superscript", "end", or the symbol itself.
     kind: str
     text: str
@@ -30,6 +31,7 @@ _LOOK_ALIKES = {
     "ˆ": "^",
 }
 _SYNONYMS = {"**": "^", "≤": "<=", "≥": ">=", "≠": "!="}
+_BRACKETS = {"(": 1, "[": 1, ")": -1, "]": -1}
 # Stands in for characters such as ˣ and ½, which must not pass for letters.
 _UNREADABLE = "\x00"
 
@@ -38,10 +40,10 @@ _NAME = rf"{_LETTER}(?:{_LETTER}|[0-9\u0300-\u036f])*"
 _DIGITS = r"[0-9]+(?:_[0-9]{3})*"
 _TOKEN = re.compile(
     rf"""[^\S\r\n]*(?:
-      (?P<number>(?:{_DIGITS}\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+      (?P<symbol>\*\*|[<>=!]=|[-+*^@()\[\],:;=<>×≤≥≠]|/(?!/)|\.(?![0-9]))
+    | (?P<number>(?:{_DIGITS}\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
     | (?P<library>(?:np|numpy|jnp|torch|math|Math)\.(?:linalg\.)?{_NAME})
     | (?P<name>{_NAME}|π)
-    | (?P<symbol>\*\*|[<>=!]=|/(?!/)|[-+*^@()\[\],:;=<>.×≤≥≠])
     | (?P<superscript>[⁻⁺]?[{_SUPERSCRIPTS[:10]}]+)
     | (?P<line>[\r\n]|\#[^\r\n]*|\Z)
     | (?P<stray>.))""",
@@ -86,19 +88,18 @@ def tokenize(source: str) -> list[Token]:
     enforce("max_formula_length", len(source), "/function", "Move long lists of numbers into data.")
     text = source if source.isascii() else "".join(map(_plain, source))
     tokens: list[Token] = []
-    depth = deepest = 0
+    depth = 0
     for match in _TOKEN.finditer(text):
         kind = match.lastgroup or ""
         word = match[kind]
-        stop = match.end()
-        start = stop - len(word)
+        start, stop = match.span(kind)
         if kind == "symbol":
             kind = word = _SYNONYMS.get(word, word)
-            depth += (word in "([") - (word in ")]")
-            if depth > deepest:
-                deepest = depth
-                enforce("max_nesting", depth, "/function", "Name the inner parts: u = ...; f(u).", start)
-        elif kind == "name":
+            if word in _BRACKETS:
+                depth += _BRACKETS[word]
+                if depth > LIMITS.max_nesting:
+                    enforce("max_nesting", depth, "/function", "Name the inner parts: u = ...; f(u).", start)
+        elif kind in ("name", "number"):
             word = word if text is source else plain_name(word)
         elif kind == "library":
             word = word.rpartition(".")[2]

@@ -34,7 +34,7 @@ class Compiled:
     program_bytes: int = 0
 
     def __post_init__(self) -> None:
-        self.all_scalars = self.layout.all_scalars and not any([node.shape for node in self.data])
+        self.all_scalars = self.layout.all_scalars and not any(node.shape for node in self.data)
 
     def memo(self, key: Hashable, make: Callable[..., T], *arguments: object) -> T:
         if key not in self._memos:

@@ -29,7 +29,7 @@ class Routine:
         self._long = Batch.LONG_FUSED if evaluator.always_fused else Batch.LONG
         self._key = key
         self._outputs = outputs
-        self._has_arrays = any([node.shape for node in outputs])
+        self._has_arrays = any(node.shape for node in outputs)
         self._sizes = [node.size for node in outputs] if self._has_arrays else [1] * len(outputs)
         self.size = sum(self._sizes)
         self._prepared: dict[tuple[int, int, Batch], tuple[Plan, Slots]] = {}
@@ -41,8 +41,8 @@ class Routine:
             directed = direction is not None
             if whole := self._compiled.memo((self._key, directed), self._compile_whole, directed):
                 budget.check()
-                arguments = x if direction is None else (*x, *direction)
-                return whole.program(*arguments, *self._data, *whole.constants).reshape(self.size, *batch_shape)
+                flat = whole.program(*x, *(() if direction is None else direction), *self._data, *whole.constants)
+                return flat.reshape(self.size, *batch_shape)
         if not batch_shape:
             return self._single(x, direction)
         (count,) = batch_shape
