@@ -15,6 +15,7 @@ from service.limits import LIMITS
 
 # Longer than a proxy keeps an idle connection, so that it never sends on one that we have just closed.
 KEEP_ALIVE_SECONDS = 75
+SPARE_BYTES = 2**24
 
 
 def run(host: str, port: int, workers: int) -> None:
@@ -49,6 +50,9 @@ def create_worker() -> ASGIApp:
     # Long formulas and large bodies make objects by the million, and take a third less time with rarer collections.
     gc.set_threshold(20_000)
     gc.enable()
+    # Once a block this large has been freed, glibc keeps up to twice as much spare memory. Otherwise it hands back
+    # the arrays of every step, and each step faults them in again.
+    bytes(SPARE_BYTES)
     # The event loop waits this long for the interpreter, each time it wakes beside a busy slot.
     sys.setswitchinterval(0.0005)
     return app

@@ -1,7 +1,6 @@
 """L-BFGS with bounds, for many variables (Nocedal and Wright, chapter 7)."""
 
 import math
-from collections import deque
 
 import numpy as np
 
@@ -18,8 +17,6 @@ MOST_TRIALS = 60
 # Newton's step by conjugate gradients supplies the last digits more cheaply.
 FINAL_STEP = 1e-11
 
-Pair = tuple[Array, Array, float]  # a step, the gradient's change, and their product
-
 
 def _metric(path: Path) -> Array:
     """An estimate of the inverse Hessian's diagonal, up to a factor."""
@@ -31,17 +28,35 @@ def _metric(path: Path) -> Array:
     return metric
 
 
-def _direction(slope: Array, pairs: deque[Pair], metric: Array) -> Array:
-    direction = -slope
-    shares = []
-    for step, change, product in reversed(pairs):
-        shares.append(step @ direction / product)
-        direction -= shares[-1] * change
-    _, change, product = pairs[-1]
-    direction *= metric * (product / (change @ (metric * change)))
-    for (step, change, product), share in zip(pairs, reversed(shares), strict=True):
-        direction += (share - change @ direction / product) * step
-    return direction
+class _Memory:
+    """The last steps and the gradient's changes, as the rows of a ring.
+
+    The two loops of the usual recursion are triangular solves (Byrd, Nocedal and Schnabel, 1994). Keeping that
+    triangle's inverse turns them into a few matrix products.
+    """
+
+    def __init__(self, metric: Array):
+        self.metric = metric
+        self.steps, self.changes = np.zeros((2, MEMORY, len(metric)))
+        self.products = np.zeros(MEMORY)
+        self.inverse = np.zeros((MEMORY, MEMORY))
+        self.factor = 0.0
+        self.count = 0
+
+    def add(self, step: Array, change: Array, product: float) -> None:
+        row, inverse = self.count % MEMORY, self.inverse
+        self.count += 1
+        self.steps[row], self.changes[row], self.products[row] = step, change, product
+        inverse[row] = inverse[:, row] = 0
+        inverse[:, row] = inverse @ (self.steps @ change) / -product
+        inverse[row, row] = 1 / product
+        self.factor = product / (change @ (self.metric * change))
+
+    def direction(self, slope: Array) -> Array:
+        shares = self.inverse @ (self.steps @ slope)
+        direction: Array = (shares @ self.changes - slope) * self.metric * self.factor
+        direction -= (self.products * shares + self.changes @ direction) @ self.inverse @ self.steps
+        return direction
 
 
 def _search(path: Path, direction: Array, slope: Array) -> tuple[Array, float, Array] | None:
@@ -77,32 +92,32 @@ def descend(path: Path, enough: float) -> bool:
     """Take a stage of steps. True if it came to rest, or its step fell under the relative length `enough`."""
     metric = _metric(path)
     units = 1 / np.sqrt(metric)
-    pairs: deque[Pair] = deque(maxlen=MEMORY)
+    memory = _Memory(metric)
     box = path.box
     for _ in range(STAGE_STEPS):
         x, slope = path.x, box.project(path.x, path.gradient)
-        if pairs:
-            direction = _direction(slope, pairs, metric)
+        if memory.count:
+            direction = memory.direction(slope)
             if box.bounded:
                 direction[box.blocks(x, -path.gradient) | box.blocks(x, direction)] = 0
         else:
             direction = -metric * slope
             direction *= FIRST_RADIUS * (path.size() * units).max() / np.abs(direction * units).max()
         gain = -slope @ direction
-        if not math.isfinite(gain) or (pairs and 0 < gain <= 4 * EPSILON * abs(path.value)):
+        if not math.isfinite(gain) or (memory.count and 0 < gain <= 4 * EPSILON * abs(path.value)):
             return True
         found = _search(path, direction, slope) if gain > 0 else None
         if not found:
-            if not pairs:
+            if not memory.count:
                 return True
-            pairs.clear()
+            memory = _Memory(metric)
             continue
         trial, value, gradient = found
         step = trial - x
         change = np.where(step == 0, 0.0, gradient - path.gradient) if box.bounded else gradient - path.gradient
         path.move(trial, (value, gradient))
         if 0 < (product := step @ change) < math.inf:
-            pairs.append((step, change, product))
+            memory.add(step, change, product)
         reach = (path.extent * units).max()
         if np.abs(step * units).max() <= max(FINAL_STEP, enough / 100) * reach or value < LOWEST or reach > FARTHEST:
             return True

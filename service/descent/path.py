@@ -18,6 +18,8 @@ BUFFER_ROWS = 32
 # Past this, the trail holds the largest of x's numbers instead of all of them.
 LONGEST_TRAIL_POINT = 200
 LONGEST_TRAIL = 2000
+# A value that rises by no more than this fraction may only seem to.
+ROUNDING = 1024 * EPSILON
 APPROACH = 1 - 16.0 ** -np.arange(1, 9)
 
 
@@ -115,9 +117,7 @@ class Path:
         if not np.isfinite(x).all():
             return False
         known = self._look(x)
-        no_worse = (known.value if isinstance(known, Model) else known[0]) <= self.value + 1024 * EPSILON * abs(
-            self.value
-        )
+        no_worse = (known.value if isinstance(known, Model) else known[0]) <= self.value + ROUNDING * abs(self.value)
         if no_worse:
             self.move(x, known)
         return no_worse

@@ -10,6 +10,7 @@ import numpy as np
 
 from service import budget
 from service.arrays import EPSILON, Array
+from service.descent import quasi_newton
 from service.descent.path import Model, Order, Path
 
 STAGE_STEPS = 100
@@ -20,6 +21,8 @@ ACCEPTABLE, POOR, GOOD = 1e-4, 0.25, 0.75
 BOLDEST, STEADY_CURVATURE = 100, 2
 # Squaring the Jacobian is quick, and loses too many digits only past this condition number.
 MOST_GRAM_CONDITION = 1e10
+# From this many element-operations on, a Hessian costs as much as several steps without one.
+DEAR_HESSIAN = 200_000
 # Past these, squares overflow; the probe decides whether the fall has an end.
 FARTHEST, LOWEST = 1e140, -1e250
 
@@ -127,6 +130,16 @@ def _step(path: Path, order: Order, scale: Array, radius: float, enough: float, 
         full = [-slope / c for c, slope in zip(curvatures, slopes, strict=True)]
         if radius < math.hypot(*full) < BOLDEST * radius and _try_full_step(path, model, directions @ full):
             return radius
+    dear = (
+        order is Order.SECOND and len(x) * path.objective.work > DEAR_HESSIAN and not path.objective.has_quick_hessian
+    )
+    if (
+        dear
+        and not bold
+        and curvatures[0] > -1e-12 * curvatures[-1]
+        and quasi_newton.coast(path, np.array(curvatures), directions, scale, radius)
+    ):
+        return radius
     while True:
         step, newton = _within(curvatures, slopes, radius, value)
         move = directions @ step

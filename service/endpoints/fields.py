@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import PydanticCustomError
 from typing_extensions import TypeAliasType
 
@@ -25,6 +26,12 @@ def _kind(value: object) -> str:
     if isinstance(value, list):
         return MATRIX if value and isinstance(value[0], list) else VECTOR
     return NUMBER
+
+
+def _kind_of_points(points: object) -> str:
+    """Flat lists of one length are read as a matrix, several times as fast as one by one."""
+    flat = isinstance(points, list) and set(map(type, points)) == {list} and _kind(points[0]) == VECTOR
+    return MATRIX if flat and len(set(map(len, points))) == 1 else VECTOR  # type: ignore[arg-type]
 
 
 def _vector(numbers: list[float]) -> Array:
@@ -49,13 +56,15 @@ PositiveCount = Annotated[int, Field(strict=True, ge=1), BeforeValidator(_whole)
 if TYPE_CHECKING:
     Values = Array
     Point = Array | dict[str, Array]
+    Points = Array | list[Point]
     Side = float | list[Any] | None
 else:
     _Row = Annotated[list[Number], Field(min_length=1, fail_fast=True)]
+    _Matrix = Annotated[list[_Row], Field(min_length=1, fail_fast=True), AfterValidator(_matrix)]
     _VALUES = (
         Annotated[Number, AfterValidator(np.array), Tag(NUMBER)]
         | Annotated[_Row, AfterValidator(_vector), Tag(VECTOR)]
-        | Annotated[list[_Row], Field(min_length=1, fail_fast=True), AfterValidator(_matrix), Tag(MATRIX)]
+        | Annotated[_Matrix, Tag(MATRIX)]
     )
     Values = TypeAliasType("Values", Annotated[_VALUES, Discriminator(_kind)])
     Point = TypeAliasType(
@@ -65,6 +74,11 @@ else:
             Discriminator(lambda value: OBJECT if isinstance(value, dict) else _kind(value)),
         ],
     )
+    Points = Annotated[
+        Annotated[list[Point], Field(min_length=1, fail_fast=True), Tag(VECTOR)]
+        | Annotated[SkipJsonSchema[_Matrix], Tag(MATRIX)],
+        Discriminator(_kind_of_points),
+    ]
     _OpenRow = Annotated[list[Number | None], Field(min_length=1, fail_fast=True)]
     Side = TypeAliasType(
         "Side",

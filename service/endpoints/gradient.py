@@ -8,20 +8,27 @@ from service.calculus.gradient import gradients
 from service.endpoints import notes
 from service.endpoints.answers import Answer
 from service.endpoints.binding import bind, flatten, gradient_formulas, undefined_at
-from service.endpoints.fields import Point
+from service.endpoints.fields import Points
 from service.endpoints.requests import GradientRequest
 from service.errors import RequestError
 from service.formula.layout import Layout
 from service.limits import enforce
 
 
-def read_points(request: GradientRequest) -> tuple[list[Point], str]:
+def read_points(request: GradientRequest) -> tuple[Points, str]:
     """The points, and the pointer to the first."""
     if request.at is not None and request.points is None:
         return [request.at], "/at"
-    if request.at is None and request.points:
+    if request.at is None and request.points is not None:
         return request.points, "/points/0"
     raise RequestError("at_or_points", "Send either at, with one point, or points, with a list of them.", "/at")
+
+
+def stack(layout: Layout, points: Points) -> Array:
+    """The points as columns."""
+    if isinstance(points, list):
+        return np.array([flatten(layout, point, f"/points/{i}") for i, point in enumerate(points)]).T
+    return points.T
 
 
 def gradient(request: GradientRequest) -> Answer:
@@ -32,7 +39,7 @@ def gradient(request: GradientRequest) -> Answer:
         enforce("max_values", layout.size * len(points), "/points")
         if with_hessian:
             enforce("max_answer_size", layout.size**2 * len(points), "/include", "Leave out the Hessian.")
-        x = np.array([flatten(layout, point, f"/points/{i}") for i, point in enumerate(points)]).T
+        x = stack(layout, points)
         budget.check()
         found = gradients(objective, x, with_hessian)
         remarks = []

@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field, StrictBool
 
 from service.descent import auto, runs
 from service.descent.rules import RULES
-from service.endpoints.fields import Count, Fraction, Point, Positive, PositiveCount, Side, Strict, Values
+from service.endpoints.fields import Count, Fraction, Point, Points, Positive, PositiveCount, Side, Strict, Values
 from service.endpoints.view import View
 
 Optimizer = Literal["gd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "newton", "auto"]
@@ -43,9 +43,7 @@ class GradientRequest(FormulaRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"function": "sum(x**2)", "at": [-3, 4, 1.5]}]})
 
     at: Point | None = Field(None, description="The point")
-    points: Annotated[list[Point], Field(min_length=1, fail_fast=True)] | None = Field(
-        None, description="In place of `at`: points of one form, answered with lists"
-    )
+    points: Points | None = Field(None, description="In place of `at`: points of one form, answered with lists")
     include: Annotated[list[Literal["formulas", "hessian"]], Field(fail_fast=True)] = Field(
         default_factory=list, description="Extras"
     )

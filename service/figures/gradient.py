@@ -31,7 +31,7 @@ def chart(endpoint: Callable[[GradientRequest], Answer], request: GradientReques
     points, pointer = read_points(request)
     layout = layout_of(request, points[0], pointer)
     answer = endpoint(request)
-    values, given = np.atleast_1d(answer["value"]), answer["gradient"] if request.points else [answer["gradient"]]
+    values, given = np.atleast_1d(answer["value"]), answer["gradient"] if request.at is None else [answer["gradient"]]
     shown = evenly(len(points), MOST_POINTS) if layout.size == 2 else [int(np.isfinite(values).argmax())]
     slopes = np.vstack([np.full(layout.size, np.nan) if given[i] is None else flat_rows(given[i], 1) for i in shown])
     subtitle = f"value {number(values[shown[0]])}"

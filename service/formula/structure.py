@@ -201,6 +201,9 @@ def _sum_kernel(node: Node, batched: bool) -> Rule:
     if node.param == (1,) and shape[1] <= SHORT_ROW:
         # Along short rows this is several times faster, and pairwise summation has nothing to add.
         return lambda a: np.einsum("ij...->i...", a)
+    if batched and len(shape) == 1:
+        # Three times as fast on a narrow batch; down a column, neither way sums pairwise.
+        return lambda a: np.einsum("ij->j", a)
     return lambda a: np.add.reduce(a, node.param)
 
 

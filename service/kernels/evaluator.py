@@ -52,8 +52,9 @@ class Routine:
             batch = Batch.SHORT if count < LONG_ARRAY else self._long
             plan, slots = self._prepare(x.ndim, 0 if direction is None else direction.ndim, batch)
             budget.expect(plan.work * count * 1e-9)
-            # Many calls on short rows would cost more than the cache saves.
-            width = max(CHUNK_SIZE, min(plan.length * 2000, 10 * CHUNK_SIZE)) // plan.held_per_point
+            # Each chunk makes every call and reads all the data, which may cost more than the cache saves.
+            worthwhile = 2000 * plan.length + 4 * sum([array.size for array in self._data])
+            width = max(CHUNK_SIZE, min(worthwhile, 10 * CHUNK_SIZE)) // plan.held_per_point
             if width >= NARROWEST_CHUNK:
                 for start in range(0, count, width):
                     part = slice(start, start + width)
