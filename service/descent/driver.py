@@ -3,7 +3,7 @@
 Steps come in blocks. Nothing that is recorded or decided depends on where a block ends.
 """
 
-import functools
+import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,18 +15,15 @@ from service import budget
 from service.arrays import Array
 from service.descent import leaping
 from service.descent.history import Recorder, lengths
-from service.descent.leaping import Leap
 from service.descent.stepping import Block, Stepper
 
 # The last steps of a run, which show whether it grows or swings.
 TAIL = 32
 BLOCK_SIZE = 150_000  # numbers of x
 BLOCK_SECONDS = 0.01
-# From this many runs on, a step is long enough that filling in behind leaps gains nothing.
-MANY_RUNS = 24
 LONGEST_SKIP = TAIL - 2
-# Below this, compiling a leap costs more than it saves.
-FEWEST_STEPS_TO_LEAP = 40
+# With a tolerance, most runs stop early.
+FIRST_GAUGED_BLOCK = 1024
 
 # Takes points, and the runs they belong to. Returns each one's distance to the minimum over the tolerance.
 Gauge = Callable[[Array, Array], Array]
@@ -57,8 +54,9 @@ class Trace:
 
 def drive(stepper: Stepper, steps: int, recorder: Recorder, gauge: Gauge | None, fast: bool = True) -> Trace:
     """Without `fast`, every step is taken and looked at by itself; the outcome is the same."""
-    driver = _Driver(stepper, steps, recorder, gauge)
-    trace = driver.run(fast)
+    own = dataclasses.replace(stepper, state=stepper.state.copy())
+    driver = _Driver(leaping.quickest(own, steps) if fast else own, steps, recorder, gauge)
+    trace = driver.run(may_skip=fast and not (recorder.active or gauge or stepper.rule.second_order))
     # After a false alarm, as from a branch that is not taken, a run is left short of its steps.
     if driver.lag[trace.stop == Stop.STEPS].any():
         return drive(stepper, steps, recorder, gauge, fast=False)
@@ -67,13 +65,13 @@ def drive(stepper: Stepper, steps: int, recorder: Recorder, gauge: Gauge | None,
 
 class _Driver:
     def __init__(self, stepper: Stepper, steps: int, recorder: Recorder, gauge: Gauge | None):
-        self.stepper = Stepper(stepper.objective, stepper.rule, stepper.settings, stepper.box, stepper.state.copy())
+        self.stepper = stepper
         self.steps = steps
         self.recorder = recorder
         self.gauge = gauge
         n, runs = stepper.objective.size, stepper.state.shape[1]
-        x = stepper.state[:n]
-        start = Block(x, *stepper.objective.at_starts(x))
+        x = stepper.state[:n].copy()
+        start = Block(x, *stepper.objective.first_order(x))
         self.trace = Trace(
             start,
             np.full(runs, Stop.STEPS),
@@ -94,57 +92,44 @@ class _Driver:
         self.due_norm = np.full(runs, np.inf)
         self.due_step = np.zeros(runs, int)
 
-    def run(self, fast: bool) -> Trace:
+    def run(self, may_skip: bool) -> Trace:
+        stepper = self.stepper
+        most = max(1, BLOCK_SIZE // self.trace.x.size)
+        count = min(most, (FIRST_GAUGED_BLOCK if self.gauge else most) if stepper.leaps else 2 if most < 100 else TAIL)
         try:
-            take, unit = self.choose_path() if fast else (self.stepper.take, 1)
-            most = max(1, BLOCK_SIZE // self.trace.x.size // unit) * unit
-            count = min(most, (1024 if self.gauge else most) if unit > 1 else (2 if most < 100 else TAIL))
+            # A lone run's leaps are longer if it does not skip, which outweighs its values.
+            if may_skip and self.steps >= leaping.FEWEST_STEPS and (len(self.active) > 1 or not stepper.leaps):
+                self.skip(max(1, most // LONGEST_SKIP))
             while self.active.any() and self.position <= self.steps:
                 budget.check()
                 began = monotonic()
-                self.absorb(take(min(count, self.steps + 1 - self.position)))
+                self.absorb(stepper.take(min(count, self.steps + 1 - self.position)))
                 if monotonic() - began < BLOCK_SECONDS / 4:
                     count = min(4 * count, most)
         except budget.OutOfTimeError:
             self.trace.stop[self.active] = Stop.TIME
         return self.trace
 
-    def choose_path(self) -> tuple[Callable[[int], Block], int]:
-        """How to take a block, and what its length must be a multiple of."""
-        stepper = self.stepper
-        if self.steps < FEWEST_STEPS_TO_LEAP or stepper.rule.second_order:
-            return stepper.take, 1
-        length = leaping.balanced_length(self.steps)
-        if len(self.active) < MANY_RUNS and (made := leaping.make_leap(stepper, length, alarmed=False)):
-            return functools.partial(leaping.take_by_leaps, *made, length), length
-        if not self.recorder.active and not self.gauge:
-            unseen = self.steps + 1 - TAIL
-            length = unseen // math.ceil(unseen / LONGEST_SKIP)
-            made = leaping.make_leap(stepper, length, alarmed=True)
-            self.skip(made[1] if made else None, length)
-        return stepper.take, 1
-
-    def skip(self, leap: Leap | None, length: int) -> None:
+    def skip(self, most: int) -> None:
         """Leap to the tail. A run that fails waits at its last sound landing, and the tail finds its last step."""
         stepper, trace = self.stepper, self.trace
-        sound = np.ones(len(self.active), bool)
-        while self.position + length + TAIL <= self.steps + 1 and sound.any():
+        n, unseen = len(trace.x), self.steps + 1 - TAIL
+        length = unseen // math.ceil(unseen / LONGEST_SKIP)
+        while (left := (unseen - self.position) // length) and not self.lag.all():
             budget.check()
-            landing = leap(stepper.state, 1)[:, 1] if leap else stepper.skip(length)
-            x = landing[: len(trace.x)]
+            landings = stepper.skip(length, min(left, most))
+            x, count = landings[:n].reshape(n, -1), landings.shape[1]
             values, gradients = stepper.objective.first_order(x)
-            sound &= np.isfinite(values + x.sum(axis=0))
-            self.position += length
-            for kept, new in (
-                (stepper.state, landing),
-                (trace.x, x),
-                (trace.value, values),
-                (trace.gradient, gradients),
-            ):
-                np.copyto(kept, new, where=sound)
-            trace.steps[sound] = self.position
+            sound = np.isfinite(values + x.sum(axis=0)).reshape(count, -1) & (self.lag == 0)
+            reached = np.logical_and.accumulate(sound).sum(axis=0)
+            (runs,) = reached.nonzero()
+            last = (reached[runs] - 1) * len(reached) + runs
+            stepper.state[:, runs] = landings.reshape(len(landings), -1)[:, last]
+            trace.x[:, runs], trace.value[runs], trace.gradient[:, runs] = x[:, last], values[last], gradients[:, last]
+            trace.steps += reached * length
+            self.position += count * length
+            self.lag = self.position - trace.steps
             self.report(trace.value.argmin())
-        self.lag = self.position - trace.steps
 
     def report(self, run: int | np.integer) -> None:
         trace = self.trace

@@ -1,5 +1,6 @@
 """Keep the steps of a batch of runs, evenly thinned to a size."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from service.limits import LIMITS, enforce
 
 # Beside x, a row holds the step, the value and the gradient norm.
 EXTRA_COLUMNS = 3
+SHORT_VECTOR = 8
 
 
 @dataclass
@@ -21,7 +23,13 @@ class History:
 
 def lengths(vectors: Array) -> Array:
     """Euclidean lengths along the axis before the last, also where the squares leave the range of a float."""
-    result: Array = np.sqrt(np.einsum("...ij,...ij->...j", vectors, vectors))
+    # Either way, the order of the sum does not depend on how the numbers lie in memory.
+    if vectors.shape[-2] <= SHORT_VECTOR:
+        squares = functools.reduce(np.add, (vectors * vectors).swapaxes(0, -2))
+    else:
+        vectors = np.ascontiguousarray(vectors)
+        squares = np.einsum("...ij,...ij->...j", vectors, vectors)
+    result: Array = np.sqrt(squares)
     if not (result.min() > 1e-150 and result.max() < 1e150):
         extreme = ~((result > 1e-150) & (result < 1e150))
         result[extreme] = np.hypot.reduce(np.abs(vectors.swapaxes(-1, -2)[extreme]), axis=1)
@@ -76,12 +84,11 @@ class Recorder:
             return None
         kept = np.arange(0, steps + self.stride, self.stride)
         kept[-1] = steps
-        history = History(kept, np.empty((len(kept), len(x))), np.empty(len(kept)), np.empty(len(kept)))
-        history.x[-1], history.value[-1], history.gradient_norm[-1] = x, value, norm
+        columns = [x[None], np.array([value]), np.array([norm])]
         if steps:
             earlier = [column[: len(kept) - 1, ..., run] for column in self._joined()]
-            history.x[:-1], history.value[:-1], history.gradient_norm[:-1] = earlier
-        return history
+            columns = [np.concatenate(pair) for pair in zip(earlier, columns, strict=True)]
+        return History(kept, *columns)
 
     def _joined(self) -> tuple[Array, ...]:
         if len(self._blocks) > 1:

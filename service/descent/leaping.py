@@ -1,88 +1,95 @@
 """Take many steps on a few variables in one numexpr call, with the same bits as one step at a time."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from service.arrays import Array
 from service.descent.stepping import Block, Stepper
-from service.kernels.assembler import Loop, TooLargeError, assemble_loop
+from service.formula.graph import Node
+from service.kernels.assembler import Loop, TooLargeError, lanes_for
 from service.kernels.fusion import schedule
 
-LONGEST_LEAP = 128
-
-# Takes a state and a number of leaps. Returns that state and each landing, as (state, landing, run).
-Leap = Callable[[Array, int], Array]
-
-
-def balanced_length(steps: int) -> int:
-    """Balances the calls that leap against the passes that fill in, which cost about six times as much."""
-    return int(min(LONGEST_LEAP, 2 ** round(math.log2(steps / 6) / 2)))
+# Below this, compiling a loop costs more than it saves.
+FEWEST_STEPS = 40
+# Every lane of a loop repeats all its work. Past this many repeats in a step, ordinary steps are quicker.
+MOST_WASTED_LANES = 1500
+# From this many lanes on, a step outweighs its call, so that filling in behind leaps gains nothing.
+MANY_LANES = 100
 
 
-def make_leap(stepper: Stepper, length: int, alarmed: bool) -> tuple[Stepper, Leap] | None:
-    """A leap, and the stepper that agrees with it; None if the problem does not fit one program.
+class Leaper(Stepper):
+    """A stepper for an objective of scalars alone, whose steps are one program."""
 
-    If `alarmed`, a run that may have left the domain on the way lands on NaN.
-    """
-    objective, box = stepper.objective.scalarised(), stepper.box
-    if objective is None:
-        return None
-    twin = Stepper(objective, stepper.rule, stepper.settings, box, stepper.state)
-    key = ("leap", twin.rule.update, objective.sign, objective.guarded, box.bounded, length, alarmed)
+    leaps = True
+
+    def take(self, count: int) -> Block:
+        """Leap ahead; step on from every landing at once, as one batch; then evaluate all the points together."""
+        n, (size, runs) = self.objective.size, self.state.shape
+        length = math.isqrt(count) if lanes_for(size) * runs < MANY_LANES else count
+        leaps = -(-count // length)
+        loop, parameters = self.loop(alarmed=False)
+        landings = loop.run(self.state, parameters, length, leaps - 1).reshape(size, -1)
+        tiled = [np.tile(value, leaps) if value.ndim else value for value in parameters]
+        states = loop.run(landings, tiled, 1, length).reshape(size, length + 1, leaps, runs)
+        self.state = states[:, count - (leaps - 1) * length, -1].copy()
+        x = states[:n, :-1].swapaxes(1, 2).reshape(n, -1)[:, : count * runs]
+        values, gradients = self.objective.first_order(x)
+        x, gradients = (part.reshape(n, count, runs).swapaxes(0, 1) for part in (x, gradients))
+        return Block(x, values.reshape(count, runs), gradients)
+
+    def skip(self, length: int, most: int) -> Array:
+        try:
+            loop, parameters = self.loop(alarmed=True)
+        except TooLargeError:
+            return super().skip(length, most)
+        return loop.run(self.state, parameters, length, most)[:, 1:]
+
+    def loop(self, alarmed: bool) -> tuple[Loop, list[Array]]:
+        """If `alarmed`, a run that may have left the domain on the way lands on NaN."""
+        objective, box = self.objective, self.box
+        alarm = objective.alarm_node() if alarmed else objective.root.graph.constant(0)
+        key = ("loop", self.rule.update, objective.sign, objective.guarded, box.bounded, alarm)
+        loop, constants = objective.compiled.memo(key, self._compile, alarm)
+        bounds = map(np.array, (*box.low, *box.high)) if box.bounded else ()
+        settings = [self.settings[name] for name in sorted(self.settings)]
+        return loop, [*settings, *bounds, *objective.evaluator.data, *constants]
+
+    def _compile(self, alarm: Node) -> tuple[Loop, list[Array]]:
+        objective, rule = self.objective, self.rule
+        graph, variables = objective.root.graph, objective.compiled.variables
+        n = len(variables)
+        settings = {name: graph.input(f"<{name}>") for name in sorted(self.settings)}
+        bounds = [graph.input(f"<bound {i}>") for i in range(2 * n * self.box.bounded)]
+        memory = [graph.input(f"<memory {i}>") for i in range(n * rule.per_variable + rule.per_run)]
+        shared = memory[n * rule.per_variable :]
+        updates = {state: state for state in (*variables, *memory)}
+        for i, (x, slope) in enumerate(zip(variables, objective.gradient_nodes(), strict=True)):
+            own = [*memory[i : n * rule.per_variable : n], *shared]
+            # Behind a copy, the slope is not tidied together with the rule, which would change its last bit.
+            change, *remembered = rule.update(settings, slope.call("copy"), *own)
+            updates[x] = (x - change).clip(bounds[i], bounds[n + i]) if bounds else x - change
+            updates.update(zip(own, remembered, strict=True))
+        updates[variables[0]] += alarm
+        updates = {state: graph.lower(update) for state, update in updates.items()}
+        # With the slopes first, nothing reads x after its update.
+        operands = schedule([*map(graph.lower, [*objective.gradient_nodes(), alarm]), *updates.values()])
+        constants = [node for node in operands if node.op == "constant"]
+        loop = Loop(updates, [*settings.values(), *bounds, *objective.compiled.data, *constants], operands)
+        objective.compiled.program_bytes += 2000 + 150 * len(constants) + 12 * len(operands)
+        return loop, [np.array(node.param) for node in constants]
+
+
+def quickest(stepper: Stepper, steps: int) -> Stepper:
+    """A leaper in place of this stepper, if its problem fits one program and gains by that."""
+    size, runs = stepper.state.shape
+    suitable = steps >= FEWEST_STEPS and not stepper.rule.second_order
+    objective = suitable and (lanes_for(size) - 1) * runs <= MOST_WASTED_LANES and stepper.objective.scalarised()
+    if not objective:
+        return stepper
+    leaper = Leaper(objective, stepper.rule, stepper.settings, stepper.box, stepper.state)
     try:
-        loop, constants = objective.compiled.memo(key, _compile, twin, length, alarmed)
+        leaper.loop(alarmed=False)
     except TooLargeError:
-        return None
-    bounds = map(np.array, (*box.low, *box.high)) if box.bounded else ()
-    parameters = (
-        *(twin.settings[name] for name in sorted(twin.settings)),
-        *bounds,
-        *objective.evaluator.data,
-        *constants,
-    )
-    return twin, lambda state, leaps: loop(state, parameters, leaps)
-
-
-def _compile(stepper: Stepper, length: int, alarmed: bool) -> tuple[Loop, list[Array]]:
-    objective, rule = stepper.objective, stepper.rule
-    graph, variables = objective.root.graph, objective.compiled.variables
-    n = len(variables)
-    settings = {name: graph.input(f"<{name}>") for name in sorted(stepper.settings)}
-    bounds = [graph.input(f"<bound {i}>") for i in range(2 * n * stepper.box.bounded)]
-    memory = [graph.input(f"<memory {i}>") for i in range(n * rule.per_variable + rule.per_run)]
-    shared = memory[n * rule.per_variable :]
-    updates = {state: state for state in (*variables, *memory)}
-    for i, (x, slope) in enumerate(zip(variables, objective.gradient_nodes(), strict=True)):
-        own = [*memory[i : n * rule.per_variable : n], *shared]
-        # Behind a copy, the slope is not tidied together with the rule, which would change its last bit.
-        change, *remembered = rule.update(settings, slope.call("copy"), *own)
-        updates[x] = (x - change).clip(bounds[i], bounds[n + i]) if bounds else x - change
-        updates.update(zip(own, remembered, strict=True))
-    if alarmed:
-        updates[variables[0]] += objective.alarm_node()
-    updates = {state: graph.lower(update) for state, update in updates.items()}
-    # With the slopes first, nothing reads x after its update.
-    first = [*objective.gradient_nodes(), *([objective.alarm_node()] if alarmed else [])]
-    operands = schedule([*map(graph.lower, first), *updates.values()])
-    constants = [node for node in operands if node.op == "constant"]
-    parameters = [*settings.values(), *bounds, *objective.compiled.data, *constants]
-    loop = assemble_loop(updates, parameters, operands, length)
-    objective.compiled.program_bytes += 2000 + 24 * len(operands) * length
-    return loop, [np.array(node.param) for node in constants]
-
-
-def take_by_leaps(stepper: Stepper, leap: Leap, length: int, count: int) -> Block:
-    """Leap ahead, then fill in behind every landing at once, as one batch. The state ends on a landing."""
-    leaps, runs = -(-count // length), stepper.state.shape[1]
-    landings = leap(stepper.state, leaps)
-    stepper.state = landings[:, -1]
-    settings = {name: np.tile(value, leaps) if value.ndim else value for name, value in stepper.settings.items()}
-    starts = np.ascontiguousarray(landings[:, :-1]).reshape(len(landings), -1)
-    block = Stepper(stepper.objective, stepper.rule, settings, stepper.box, starts).take(length)
-
-    def in_order(column: Array) -> Array:
-        return column.reshape(length, -1, leaps, runs).transpose(2, 0, 1, 3).reshape(length * leaps, -1, runs)[:count]
-
-    return Block(in_order(block.x), in_order(block.values)[:, 0], in_order(block.gradients))
+        return stepper
+    return leaper

@@ -20,15 +20,15 @@ class Block:
     gradients: Array
 
 
+@dataclass
 class Stepper:
-    """`state` has a column for each run: x, then the rule's memory. A setting is one number, or one for each run."""
+    objective: Objective
+    rule: Rule
+    settings: Settings  # each is one number, or one for each run
+    box: Box
+    state: Array  # a column for each run: x, then the rule's memory
 
-    def __init__(self, objective: Objective, rule: Rule, settings: Settings, box: Box, state: Array):
-        self.objective = objective
-        self.rule = rule
-        self.settings = settings
-        self.box = box
-        self.state = state
+    leaps = False
 
     def take(self, count: int) -> Block:
         """The present point and those that follow it, `count` in all."""
@@ -50,16 +50,19 @@ class Stepper:
         self.state = _pack(x, memory)
         return Block(points.reshape(count, n, runs), values, gradients.reshape(count, n, runs))
 
-    def skip(self, count: int) -> Array:
-        """The state `count` steps on, without the values. A run that may have left the domain has NaN in it."""
+    def skip(self, length: int, most: int) -> Array:
+        """At least one and at most `most` of the states that lie ahead, `length` steps apart, as (state, landing, run).
+
+        No values are computed. A run that may have left the domain has NaN in it.
+        """
         settings, x, memory = self._unpack()
         alarms: Array | float = 0.0
-        for _ in range(count):
+        for _ in range(length):
             alarm, slope = self.objective.gradient_with_alarm(x)
             alarms = alarms + alarm
             change, *memory = self.rule.update(settings, slope, *memory)
             x = self.box.clip(x - change)
-        return _pack(x + alarms, memory)
+        return _pack(x + alarms, memory)[:, None]
 
     def _unpack(self) -> tuple[Settings, Array, list[Array]]:
         n, state = self.objective.size, self.state

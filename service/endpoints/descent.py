@@ -86,7 +86,7 @@ def _check_starts(request: DescentRequest, objective: Objective, box: Box, setup
     # A lone run of auto evaluates its start by other routines, which spares compiling this one.
     if len(setups) == 1 and setups[0].optimizer == "auto" and not request.starts:
         return
-    defined = np.isfinite(objective.at_starts(starts)[0])
+    defined = np.isfinite(objective.first_order(starts)[0])
     if not defined.all():
         column = int(defined.argmin())
         raise undefined_at(objective, starts[:, column], start_pointer(request, indices[column]))

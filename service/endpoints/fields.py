@@ -30,8 +30,9 @@ def _kind(value: object) -> str:
 
 def _kind_of_points(points: object) -> str:
     """Flat lists of one length are read as a matrix, several times as fast as one by one."""
-    flat = isinstance(points, list) and set(map(type, points)) == {list} and _kind(points[0]) == VECTOR
-    return MATRIX if flat and len(set(map(len, points))) == 1 else VECTOR  # type: ignore[arg-type]
+    if not isinstance(points, list) or set(map(type, points)) != {list} or _kind(points[0]) != VECTOR:
+        return VECTOR
+    return MATRIX if len(set(map(len, points))) == 1 else VECTOR
 
 
 def _vector(numbers: list[float]) -> Array:

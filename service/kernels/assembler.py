@@ -16,6 +16,7 @@ import numexpr
 import numpy as np
 from numexpr import interpreter
 
+from service import budget
 from service.arrays import Array
 from service.formula.graph import Node
 from service.formula.operations import OPERATIONS
@@ -25,12 +26,11 @@ numexpr.set_num_threads(1)
 MOST_LANES = 64
 MOST_INPUTS = 63 - 6  # numexpr's limit, less the masks of the most lanes
 MOST_REGISTERS = 255
+# About what an instruction costs by itself, and for each number that it works on.
+INSTRUCTION_SECONDS, LANE_SECONDS = 3e-9, 5e-10
 
 Operands = Mapping[Node, tuple[Node, ...]]
 Program = Callable[..., Array]
-# Takes states as (state, run), parameters with that last axis or none, and a number of calls. Returns the states
-# at the start and after each call, as (state, call, run).
-Loop = Callable[[Array, Sequence[Array], int], Array]
 
 _OPCODES = {name.decode(): code for name, code in interpreter.opcodes.items()}
 _FUNCTIONS = {name.decode(): code for name, code in interpreter.funccodes.items()}
@@ -113,14 +113,16 @@ class _Writer:
             results = results[::2]
         return code
 
-    def finish(self, *parts: tuple[list[int], int]) -> Program:
-        """The program made of these pieces of code, each with its number of repeats."""
+    def registers_needed(self) -> tuple[bytes, bytes]:
+        """The types of the inputs and of the temporaries."""
         if self.last >= MOST_REGISTERS:
             raise TooLargeError
-        code = b"".join([bytes(part) * repeats for part, repeats in parts])
-        temporaries = b"b" + b"d" * (self.last - self.flag)
-        program: Program = interpreter.NumExpr(self.signature, temporaries, code, [], None)
-        return functools.partial(program, *self.masks) if self.masks else program
+        return self.signature, b"b" + b"d" * (self.last - self.flag)
+
+
+def _program(registers: tuple[bytes, bytes], code: bytes, masks: Sequence[Array]) -> Program:
+    program: Program = interpreter.NumExpr(*registers, code, [], None)
+    return functools.partial(program, *masks) if masks else program
 
 
 def assemble(
@@ -132,52 +134,64 @@ def assemble(
     held = writer.reserve(len(outputs)) if several else [0]
     # An output that is an input, or is listed twice, is copied.
     writer.registers = dict(zip(outputs, held, strict=True)) | writer.registers
-    return writer.finish((writer.compute(nodes) + writer.copy(held, outputs) + writer.select(held, 0), 1))
+    code = writer.compute(nodes) + writer.copy(held, outputs) + writer.select(held, 0)
+    return _program(writer.registers_needed(), bytes(code), writer.masks)
 
 
-def assemble_loop(updates: Mapping[Node, Node], parameters: Sequence[Node], operands: Operands, repeats: int) -> Loop:
-    """A loop in which each call replaces every state by its update, `repeats` times."""
-    if any(args and node.op not in ENCODERS for node, args in operands.items()):
-        raise TooLargeError
-    # Each lane repeats all the work, so two states share one, as the parts of a complex number.
-    lanes = (len(updates) + 1) // 2
-    writer = _Writer(parameters, operands, _masks(lanes, batched=True), lanes)
-    held = writer.reserve(2 * lanes)
-    real, imaginary = held[::2], held[1::2]
-    start: list[int] = []
-    for lane, source in enumerate(range(1 + len(writer.masks), 1 + len(writer.masks) + lanes)):
-        start += (_OPCODES["real_dc"], real[lane], source, 0, _OPCODES["imag_dc"], imaginary[lane], source, 0)
-    registers = writer.registers
-    registers.update(zip(updates, held, strict=False))
-    moving = set(updates)
-    fixed: list[Node] = []
-    step: list[Node] = []
-    for node, args in operands.items():
-        if not moving.isdisjoint(args):
-            moving.add(node)
-            step.append(node)
-        elif args:
-            fixed.append(node)
-    # An update overwrites its state at once, unless something later in the step still reads that.
-    last_read = {arg: position for position, node in enumerate(step) for arg in operands[node]}
-    late = [state for state, update in updates.items() if step.index(update) < last_read.get(state, 0)]
-    registers.update({update: registers[state] for state, update in updates.items() if state not in late})
-    lasting = [*[node for node in fixed if node in last_read], *[updates[state] for state in late]]
-    registers.update(zip(lasting, writer.reserve(len(lasting)), strict=True))
-    start += writer.compute(fixed)
-    body = writer.compute(step) + writer.copy(held[: len(updates)], updates.values())
-    end = writer.select(real, real[0]) + writer.select(imaginary, imaginary[0])
-    program = writer.finish((start, 1), (body, repeats), ([*end, _OPCODES["complex_cdd"], 0, real[0], imaginary[0]], 1))
-    return functools.partial(_run_loop, program)
+def lanes_for(states: int) -> int:
+    """Each lane repeats all the work, so in a loop two states share one, as the parts of a complex number."""
+    return (states + 1) // 2
 
 
-def _run_loop(program: Program, states: Array, parameters: Sequence[Array], calls: int) -> Array:
-    count, runs = states.shape
-    padded = np.zeros((runs, count + count % 2))
-    padded[:, :count] = states.T
-    pairs = padded.view(complex).T
-    results = [pairs]
-    for _ in range(calls):
-        pairs = program(*pairs, *parameters)
-        results.append(pairs)
-    return np.ascontiguousarray(np.array(results).swapaxes(1, 2)).view(float).T[:count].swapaxes(1, 2)
+class Loop:
+    """The code of one step, which replaces every state by its update. A program repeats its bytes."""
+
+    def __init__(self, updates: Mapping[Node, Node], parameters: Sequence[Node], operands: Operands):
+        moving = set(updates)
+        fixed: list[Node] = []
+        step: list[Node] = []
+        for node, args in operands.items():
+            if args and node.op not in ENCODERS:
+                raise TooLargeError
+            if not moving.isdisjoint(args):
+                moving.add(node)
+                step.append(node)
+            elif args:
+                fixed.append(node)
+        lanes = lanes_for(len(updates))
+        self._masks = _masks(lanes, batched=True)
+        writer = _Writer(parameters, operands, self._masks, lanes)
+        held, registers = writer.reserve(2 * lanes), writer.registers
+        registers.update(zip(updates, held, strict=False))
+        # An update overwrites its state at once, unless something later in the step still reads that.
+        last_read = {arg: position for position, node in enumerate(step) for arg in operands[node]}
+        late = [state for state, update in updates.items() if step.index(update) < last_read.get(state, 0)]
+        registers.update({update: registers[state] for state, update in updates.items() if state not in late})
+        lasting = [*[node for node in fixed if node in last_read], *[updates[state] for state in late]]
+        registers.update(zip(lasting, writer.reserve(len(lasting)), strict=True))
+        real, imaginary = held[::2], held[1::2]
+        start = writer.compute(fixed)
+        for lane, source in enumerate(range(1 + len(self._masks), 1 + len(self._masks) + lanes)):
+            start += (_OPCODES["real_dc"], real[lane], source, 0, _OPCODES["imag_dc"], imaginary[lane], source, 0)
+        end = writer.select(real, real[0]) + writer.select(imaginary, imaginary[0])
+        self._start, self._end = bytes(start), bytes([*end, _OPCODES["complex_cdd"], 0, real[0], imaginary[0]])
+        self._step = bytes(writer.compute(step) + writer.copy(held[: len(updates)], updates.values()))
+        self._registers = writer.registers_needed()
+
+    def run(self, states: Array, parameters: Sequence[Array], repeats: int, calls: int) -> Array:
+        """From (state, run) to (state, call, run): the start, then the states after each call of `repeats` steps.
+
+        A parameter is one number, or one for each run.
+        """
+        count, runs = states.shape
+        instructions = calls * repeats * len(self._step) / 4
+        budget.expect(instructions * (INSTRUCTION_SECONDS + LANE_SECONDS * lanes_for(count) * runs))
+        padded = np.zeros((runs, count + count % 2))
+        padded[:, :count] = states.T
+        results = [padded.view(complex).T]
+        program = _program(self._registers, self._start + self._step * repeats * (calls > 0) + self._end, self._masks)
+        for _ in range(calls):
+            budget.check()
+            results.append(program(*results[-1], *parameters))
+        parts = np.array(results).view(float).reshape(calls + 1, -1, runs, 2)
+        return parts.transpose(1, 3, 0, 2).reshape(-1, calls + 1, runs)[:count]

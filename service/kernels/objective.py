@@ -95,15 +95,11 @@ class Objective:
         flat = self.routine("gradient", lambda: [self.root, *self.gradient_nodes()])(x)
         return flat[0], flat[1:]
 
-    def at_starts(self, x: Array) -> tuple[Array, Array]:
-        """Value and gradient. A lone run's verdict needs its Hessian anyway, and a quick one spares compiling more."""
-        if x.shape[1] == 1 and self.has_quick_hessian and self is self.exact:
-            value, gradient, _ = self.second_order(x[:, 0])
-            return value[None], gradient[:, None]
-        return self.first_order(x)
-
     def alarm_node(self) -> Node:
         """Zero, or NaN where the value is undefined though the gradient may not show it. Cheaper than the value."""
+        return self.compiled.memo(("alarm", self.sign), self._alarm_node)
+
+    def _alarm_node(self) -> Node:
         zero = self.root.graph.constant(0)
         nodes = [self.root] if self.has_corners else differentiate.partial_functions(self.root, self.compiled.variables)
         together = functools.reduce(Node.__add__, map(total, nodes), zero)
