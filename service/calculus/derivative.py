@@ -1,5 +1,6 @@
 """Derivatives of any order of a function of one number, at many points."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,12 +33,14 @@ def tower(objective: Objective, order: int) -> list[Node]:
 
 
 def exact_derivatives(objective: Objective, at: Array, order: int) -> Derivatives:
-    flat = objective.routine(f"order {order}", lambda: [*tower(objective, order), spots.corners_met(objective)])(
-        at[None]
-    )
-    orders, on_corner = flat[:-1], flat[-1] > 0
-    if np.isfinite(orders).all() and not on_corner.any():
+    def outputs() -> list[Node]:
+        return tower(objective, order) + ([spots.corners_met(objective)] if objective.has_corners else [])
+
+    flat = objective.routine(f"order {order}", outputs)(at[None])
+    orders, corners = flat[: order + 1], flat[order + 1 :]
+    if math.isfinite(orders.sum()) and not (len(corners) and corners.any()):
         return Derivatives(orders)
+    on_corner = corners.sum(axis=0) > 0
     doubtful = np.flatnonzero(np.isfinite(orders[0]) & (on_corner | ~np.isfinite(orders).all(axis=0)))
     outcomes = np.zeros(orders.shape, int)
     if doubtful.size:

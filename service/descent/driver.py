@@ -50,6 +50,7 @@ class Trace:
     tail_values: Array
     tail_norms: Array
     tail_x: Array
+    tail_gradients: Array
 
 
 def drive(stepper: Stepper, steps: int, recorder: Recorder, gauge: Gauge | None, fast: bool = True) -> Trace:
@@ -83,6 +84,7 @@ class _Driver:
             tail_values=np.empty((0, runs)),
             tail_norms=np.empty((0, runs)),
             tail_x=np.empty((0, n, runs)),
+            tail_gradients=np.empty((0, n, runs)),
         )
         self.active = np.ones(runs, bool)
         # The step of the next block's first point. After a skip, a run that failed is taken up further back.
@@ -166,6 +168,7 @@ class _Driver:
             trace.tail_norms = np.concatenate([trace.tail_norms, norms[-TAIL:]])[-TAIL:]
         if self.position + 3 > self.steps:
             trace.tail_x = np.concatenate([trace.tail_x, block.x[-3:]])[-3:]
+            trace.tail_gradients = np.concatenate([trace.tail_gradients, block.gradients[-2:]])[-2:]
         if runs.size:
             self.report(runs[trace.value[runs].argmin()])
 

@@ -68,7 +68,7 @@ class Judge:
             endings[column] = ending if ending is Ending.MINIMUM or near[column] else None
         return excess, [None if ending is Ending.ON_THE_WAY else ending for ending in endings], convex
 
-    def _extent(self, x: Array, runs: Array) -> Array:
+    def _extent(self, x: Array, runs: Array | slice) -> Array:
         start = self.starts[:, runs]
         extent: Array = np.maximum(np.maximum(np.abs(start), np.abs(x)), np.abs(x - start))
         return extent
@@ -114,6 +114,11 @@ class Judge:
             for run in [run for run, stop in enumerate(stops) if stop == Stop.NOT_FINITE]:
                 endings[run] = self._failure(trace, run)
             (runs,) = (trace.stop == Stop.STEPS).nonzero()
+            if runs.size and len(trace.tail_x) == 3 and not self.box.bounded and not self.objective.is_rough:
+                far = self._far_to_go(trace)[runs]
+                for run in runs[far].tolist():
+                    endings[run] = Ending.ON_THE_WAY
+                runs = runs[~far]
             for part in self._batches(len(runs)):
                 for run, ending in zip(runs[part].tolist(), self._completed(trace, runs[part]), strict=True):
                     endings[run] = ending
@@ -123,6 +128,15 @@ class Judge:
             for run in np.flatnonzero(self.box.blocks(trace.x, -trace.gradient).any(axis=0)).tolist():
                 endings[run] = Ending.ON_BOUND if endings[run] is Ending.MINIMUM else endings[run]
         return endings
+
+    def _far_to_go(self, trace: Trace) -> Array:
+        """Which runs go straight down, and are far from the lowest point on their line. These need no Hessian."""
+        move = trace.tail_x[-1] - trace.tail_x[-2]
+        before, slope = (trace.tail_gradients * move).sum(axis=1)
+        moves_left = slope / (before - slope)
+        far: Array = (before < slope) & (moves_left > 1)
+        far &= (moves_left * np.abs(move) > NEAR**2 * self.tolerance * self._extent(trace.x, slice(None))).any(axis=0)
+        return far & _goes_straight_down(trace) if far.any() else far
 
     def _failure(self, trace: Trace, run: int) -> Ending:
         budget.check()
@@ -143,14 +157,11 @@ class Judge:
         resting = (np.abs(move) <= NEAR * self.tolerance * extent).all(axis=0)
         _, endings, convex = self._assess(x, extent, resting)
         half = len(values) // 2
-        if not half or endings.count(Ending.MINIMUM) == len(endings):
+        if not half or endings.count(Ending.MINIMUM) == len(runs) or (convex & _goes_straight_down(trace)[runs]).all():
             return [ending or Ending.ON_THE_WAY for ending in endings]
         rises, previous_move = values[1:] > values[:-1], tail[-2] - tail[0]
         turning = (move * previous_move).sum(axis=0) < 0
         first, last = trace.start.values[runs], values[-1]
-        # Straight down into a bowl, as most runs go, none of the signs below can show.
-        if (convex & ~turning & (last <= first)).all() and not rises.any():
-            return [ending or Ending.ON_THE_WAY for ending in endings]
         earlier, later = slice(-2 * half, -half), slice(-half, None)
         growth = norms[later].max(axis=0) / norms[earlier].max(axis=0)
         # To first order, how much the function can change between the start and the origin.
@@ -191,3 +202,11 @@ class Judge:
             if not falling.any():
                 break
         return falling
+
+
+def _goes_straight_down(trace: Trace) -> Array:
+    """Which runs show no sign of swinging or growing: the value never rose in the tail, and the last step went on."""
+    tail, values = trace.tail_x, trace.tail_values
+    onward = ((tail[-1] - tail[-2]) * (tail[-2] - tail[0])).sum(axis=0) >= 0
+    straight: Array = onward & (values[1:] <= values[:-1]).all(axis=0) & (values[-1] <= trace.start.values)
+    return straight

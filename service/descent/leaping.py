@@ -1,5 +1,6 @@
 """Take many steps on a few variables in one numexpr call, with the same bits as one step at a time."""
 
+import functools
 import math
 
 import numpy as np
@@ -23,6 +24,11 @@ class Leaper(Stepper):
 
     leaps = True
 
+    @functools.cached_property
+    def moving(self) -> Array:
+        """The runs that a skip may still change."""
+        return np.arange(self.state.shape[1])
+
     def take(self, count: int) -> Block:
         """Leap ahead; step on from every landing at once, as one batch; then evaluate all the points together."""
         n, (size, runs) = self.objective.size, self.state.shape
@@ -43,7 +49,15 @@ class Leaper(Stepper):
             loop, parameters = self.loop(alarmed=True)
         except TooLargeError:
             return super().skip(length, most)
-        return loop.run(self.state, parameters, length, most)[:, 1:]
+        landings = self.state[:, None].repeat(most, axis=1)
+        if (moving := self.moving).size:
+            own = [value[moving] if value.ndim else value for value in parameters]
+            found = loop.run(self.state[:, moving], own, length, most)
+            landings[..., moving] = found[:, 1:]
+            # A run that lands where it took off will do so for ever, and one that has lost x is over.
+            changed = (found[:, -1] != found[:, -2]).any(axis=0)
+            self.moving = moving[changed & np.isfinite(found[: self.objective.size, -1]).all(axis=0)]
+        return landings
 
     def loop(self, alarmed: bool) -> tuple[Loop, list[Array]]:
         """If `alarmed`, a run that may have left the domain on the way lands on NaN."""

@@ -18,6 +18,8 @@ BUFFER_ROWS = 32
 # Past this, the trail holds the largest of x's numbers instead of all of them.
 LONGEST_TRAIL_POINT = 200
 LONGEST_TRAIL = 2000
+# Times the number of rows.
+LONG_ROW = 2000
 # A value that rises by no more than this fraction may only seem to.
 ROUNDING = 1024 * EPSILON
 APPROACH = 1 - 16.0 ** -np.arange(1, 9)
@@ -41,6 +43,16 @@ class Model:
     hessian: Array
     residuals: Array | None = None
     jacobian: Array | None = None
+
+
+def _gram(rows: Array) -> Array:
+    if rows.shape[1] < LONG_ROW * len(rows):
+        return rows @ rows.T
+    # On a few long rows, a matrix product spends most of its time in repacking them.
+    gram = np.empty((len(rows), len(rows)))
+    for i, row in enumerate(rows):
+        gram[i, i:] = gram[i:, i] = rows[i:] @ row
+    return gram
 
 
 class Path:
@@ -81,9 +93,7 @@ class Path:
         """None where the function, or a derivative that matters, is not finite."""
         if order is Order.SQUARES:
             value, residuals, jacobian = self.objective.residuals(x)
-            model = Model(
-                float(value), 2 * (jacobian @ residuals), order, 2 * (jacobian @ jacobian.T), residuals, jacobian
-            )
+            model = Model(float(value), 2 * (jacobian @ residuals), order, 2 * _gram(jacobian), residuals, jacobian)
         else:
             value, gradient, hessian = self.objective.second_order(x)
             model = Model(float(value), gradient, order, hessian)
