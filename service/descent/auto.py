@@ -156,7 +156,7 @@ class _Search:
     def look_around(self, certain: bool) -> Ending | None:
         """The verdict, or None after moving to a lower point."""
         path = self.path
-        if not certain and self.snap():
+        if self.snap():
             return None
         found = probe.survey(path, self.examine())
         steps = path.steps

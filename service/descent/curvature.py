@@ -147,7 +147,7 @@ def is_steady(objective: Objective, x: Array, box: Box, local: Local, size: Arra
     """Whether the quadratic model still holds past the minimum that it predicts; if so, that minimum is real.
 
     This is Kantorovich's condition, sampled. The gradient must change as predicted too: in a saturated
-    formula it has rounded to zero while the curvature has not.
+    formula it has rounded to zero while the curvature has not. A predicted change that underflows shows nothing.
     """
     reach = np.maximum(2 * np.abs(local.step), LEAST_MOVE * np.where(size > 0, size, 1e-30))
     move = np.where(local.frozen, 0.0, np.copysign(reach, local.step))
@@ -157,7 +157,7 @@ def is_steady(objective: Objective, x: Array, box: Box, local: Local, size: Arra
         return np.array([_is_steady_large(objective, *column) for column in columns])
     moved_gradient, moved_hessian = second_order(objective, x + move)
     terms = np.where(move == 0, 0.0, local.hessian * move)
-    follows = np.abs(moved_gradient - local.gradient - terms.sum(axis=1)) <= STEADINESS * np.abs(terms).sum(axis=1)
+    follows = np.abs(moved_gradient - local.gradient - terms.sum(axis=1)) < STEADINESS * np.abs(terms).sum(axis=1)
     # The change of curvature, in axes in which the curvature is the identity.
     here, there = (_restricted(hessian, local.stiffness, local.frozen) for hessian in (local.hessian, moved_hessian))
     vectors = (local.directions * local.stiffness[:, None]).transpose(2, 0, 1)
@@ -172,7 +172,7 @@ def _is_steady_large(objective: Objective, x: Array, move: Array, stiffness: Arr
     here, there = (np.where(frozen, 0.0, objective.hessian_product(point, move)) for point in (x, x + move))
     change = np.where(frozen, 0.0, objective.first_order(x + move)[1] - objective.first_order(x)[1])
     allowed = STEADINESS * (np.abs(here) + stiffness**2 * np.abs(move))
-    along = abs(move @ (there - here)) <= STEADINESS * (move @ here)
+    along = frozen.all() or abs(move @ (there - here)) < STEADINESS * (move @ here)
     return bool(along and (np.abs(change - here) <= allowed).all() and (np.abs(there - here) <= allowed).all())
 
 

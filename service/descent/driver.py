@@ -22,7 +22,7 @@ TAIL = 32
 BLOCK_SIZE = 150_000  # numbers of x
 BLOCK_SECONDS = 0.01
 LONGEST_SKIP = TAIL - 2
-# With a tolerance, most runs stop early.
+# In steps of all its runs. With a tolerance, most runs stop early.
 FIRST_GAUGED_BLOCK = 1024
 
 # Takes points, and the runs they belong to. Returns each one's distance to the minimum over the tolerance.
@@ -97,7 +97,9 @@ class _Driver:
     def run(self, may_skip: bool) -> Trace:
         stepper = self.stepper
         most = max(1, BLOCK_SIZE // self.trace.x.size)
-        count = min(most, (FIRST_GAUGED_BLOCK if self.gauge else most) if stepper.leaps else 2 if most < 100 else TAIL)
+        count = min(most, 2 if most < 100 else TAIL)
+        if stepper.leaps:
+            count = min(most, max(count, FIRST_GAUGED_BLOCK // len(self.active))) if self.gauge else most
         try:
             # A lone run's leaps are longer if it does not skip, which outweighs its values.
             if may_skip and self.steps >= leaping.FEWEST_STEPS and (len(self.active) > 1 or not stepper.leaps):

@@ -95,13 +95,14 @@ class Judge:
         size = np.where(np.abs(found) <= 0.01 * moved, extent, np.abs(x))
         gain = self.objective.value(x) - value
         # However close a minimum is, x is not on it if a jump lies between.
-        explained = NEAR * np.abs(self.objective.first_order(x)[1]) @ moved + NEAR * self.objective.rounding_error(x)
+        rounding = self.objective.rounding_error(x)
+        explained = NEAR * (np.abs(self.objective.first_order(x)[1]) @ moved + rounding)
         if ending.status == "converged" and not gain > explained:
             if (moved <= self.tolerance * size).all() or gain <= 0:
                 return Ending.MINIMUM
             if (moved <= 100 * NEAR * self.tolerance * extent).all():
                 return Ending.ON_THE_WAY
-        if not gain > 0:
+        if not gain > rounding:
             return ending if ending.status == "stalled" else Ending.STUCK
         # Far out on a tail the slope rounds to zero too, but there is no saddle.
         nearby = self.box.clip(x + (found - x) * min(1.0, 0.01 / (moved / np.where(extent > 0, extent, 1)).max()))
@@ -136,7 +137,9 @@ class Judge:
         moves_left = slope / (before - slope)
         far: Array = (before < slope) & (moves_left > 1)
         far &= (moves_left * np.abs(move) > NEAR**2 * self.tolerance * self._extent(trace.x, slice(None))).any(axis=0)
-        return far & _goes_straight_down(trace) if far.any() else far
+        # A slope that does not ease may never end.
+        norms = trace.tail_norms
+        return far & (norms[1:] < norms[:-1]).all(axis=0) & _goes_straight_down(trace) if far.any() else far
 
     def _failure(self, trace: Trace, run: int) -> Ending:
         budget.check()
