@@ -19,8 +19,11 @@ FINAL_STEP = 1e-8
 
 
 def coast(path: Path, curvatures: Array, directions: Array, scale: Array, radius: float) -> bool:
-    """Start from these curvatures, none of them negative, and keep each step within the radius. True if it moved."""
-    curved = curvatures > 8 * EPSILON * len(curvatures) * curvatures[-1]
+    """Start from these ascending curvatures, and keep each step within the radius. True if it moved."""
+    blur = 8 * EPSILON * len(curvatures) * curvatures[-1]
+    if not curvatures[0] > -blur:
+        return False
+    curved = curvatures > blur
     inverse = directions[:, curved] / curvatures[curved] @ directions[:, curved].T
     first = path.steps
     for _ in range(MOST_STEPS):

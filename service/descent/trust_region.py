@@ -21,10 +21,11 @@ ACCEPTABLE, POOR, GOOD = 1e-4, 0.25, 0.75
 BOLDEST, STEADY_CURVATURE = 100, 2
 # Squaring the Jacobian is quick, and loses too many digits only past this condition number.
 MOST_GRAM_CONDITION = 1e10
-# From this many element-operations on, a Hessian costs as much as several steps without one.
-DEAR_HESSIAN = 200_000
 # Past these, squares overflow; the probe decides whether the fall has an end.
 FARTHEST, LOWEST = 1e140, -1e250
+
+# Ascending curvatures, their directions in the units of x, and the slopes along them.
+Diagonal = tuple[list[float], Array, list[float]]
 
 
 def _first_scale(path: Path, model: Model) -> Array:
@@ -38,8 +39,7 @@ def _first_scale(path: Path, model: Model) -> Array:
     return np.where(scale > 0, scale, np.where((natural > 0) & (natural < np.inf), natural, path.size()))
 
 
-def _diagonalise(model: Model, scale: Array, free: Array | None) -> tuple[list[float], Array, list[float]]:
-    """Ascending curvatures, their directions in the units of x, and the slopes along them."""
+def _diagonalise(model: Model, scale: Array, free: Array | None) -> Diagonal:
     hessian, gradient = model.hessian, model.gradient
     if free is not None:
         hessian, gradient, scale = hessian[np.ix_(free, free)], gradient[free], scale[free]
@@ -82,8 +82,13 @@ def _within(curvatures: list[float], slopes: list[float], radius: float, value: 
     return step, not shift and not negative
 
 
-def _try_full_step(path: Path, model: Model, move: Array) -> bool:
+def _try_full_step(path: Path, model: Model, diagonal: Diagonal, radius: float) -> bool:
     """A function that is nearly quadratic need not creep: take Newton's step whole, if its gain is as predicted."""
+    curvatures, directions, slopes = diagonal
+    step = [-slope / c for c, slope in zip(curvatures, slopes, strict=True)] if curvatures[0] > 0 else []
+    if not radius < math.hypot(*step) < BOLDEST * radius:
+        return False
+    move = directions @ step
     trial, gain = path.x + move, -model.gradient @ move / 2
     if (path.box.bounded and (path.box.clip(trial) != trial).any()) or path.is_behind_pole(trial):
         return False
@@ -107,7 +112,7 @@ def descend(path: Path, order: Order, enough: float) -> bool:
     for count in range(STAGE_STEPS):
         budget.check()
         try:
-            radius = radius and _step(path, order, scale, radius, enough, bold=not count)
+            radius = radius and _step(path, order, scale, radius, enough, first=not count)
         except np.linalg.LinAlgError:
             return True
         size = np.abs(path.x)
@@ -117,7 +122,7 @@ def descend(path: Path, order: Order, enough: float) -> bool:
     return False
 
 
-def _step(path: Path, order: Order, scale: Array, radius: float, enough: float, bold: bool) -> float | None:
+def _step(path: Path, order: Order, scale: Array, radius: float, enough: float, first: bool) -> float | None:
     """Move once, and return the next radius; None at rest."""
     model = path.model(order)
     assert model
@@ -126,19 +131,10 @@ def _step(path: Path, order: Order, scale: Array, radius: float, enough: float, 
     if free is not None and not free.any():
         return None
     curvatures, directions, slopes = _diagonalise(model, scale, free)
-    if bold and curvatures[0] > 0:
-        full = [-slope / c for c, slope in zip(curvatures, slopes, strict=True)]
-        if radius < math.hypot(*full) < BOLDEST * radius and _try_full_step(path, model, directions @ full):
-            return radius
-    dear = (
-        order is Order.SECOND and len(x) * path.objective.work > DEAR_HESSIAN and not path.objective.has_quick_hessian
-    )
-    if (
-        dear
-        and not bold
-        and curvatures[0] > -1e-12 * curvatures[-1]
-        and quasi_newton.coast(path, np.array(curvatures), directions, scale, radius)
-    ):
+    if first and _try_full_step(path, model, (curvatures, directions, slopes), radius):
+        return radius
+    dear = order is Order.SECOND and path.objective.has_dear_hessian
+    if dear and not first and quasi_newton.coast(path, np.array(curvatures), directions, scale, radius):
         return radius
     while True:
         step, newton = _within(curvatures, slopes, radius, value)

@@ -6,8 +6,19 @@ from itertools import starmap
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
-from pydantic.json_schema import SkipJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    TypeAdapter,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 from typing_extensions import TypeAliasType
 
@@ -28,11 +39,10 @@ def _kind(value: object) -> str:
     return NUMBER
 
 
-def _kind_of_points(points: object) -> str:
-    """Flat lists of one length are read as a matrix, several times as fast as one by one."""
-    if not isinstance(points, list) or set(map(type, points)) != {list} or _kind(points[0]) != VECTOR:
-        return VECTOR
-    return MATRIX if len(set(map(len, points))) == 1 else VECTOR
+def _read_points(points: Any, one_by_one: ValidatorFunctionWrapHandler) -> Any:
+    """Flat lists of one length are read as a matrix, which is several times as fast."""
+    alike = isinstance(points, list) and set(map(type, points)) == {list} and len(set(map(len, points))) == 1
+    return _MATRIX.validate_python(points) if alike and _kind(points[0]) == VECTOR else one_by_one(points)
 
 
 def _vector(numbers: list[float]) -> Array:
@@ -58,6 +68,7 @@ if TYPE_CHECKING:
     Values = Array
     Point = Array | dict[str, Array]
     Points = Array | list[Point]
+    _MATRIX: TypeAdapter[Array]
     Side = float | list[Any] | None
 else:
     _Row = Annotated[list[Number], Field(min_length=1, fail_fast=True)]
@@ -75,11 +86,8 @@ else:
             Discriminator(lambda value: OBJECT if isinstance(value, dict) else _kind(value)),
         ],
     )
-    Points = Annotated[
-        Annotated[list[Point], Field(min_length=1, fail_fast=True), Tag(VECTOR)]
-        | Annotated[SkipJsonSchema[_Matrix], Tag(MATRIX)],
-        Discriminator(_kind_of_points),
-    ]
+    _MATRIX = TypeAdapter(_Matrix)
+    Points = Annotated[list[Point], Field(min_length=1, fail_fast=True), WrapValidator(_read_points)]
     _OpenRow = Annotated[list[Number | None], Field(min_length=1, fail_fast=True)]
     Side = TypeAliasType(
         "Side",

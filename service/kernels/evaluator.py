@@ -40,7 +40,9 @@ class Routine:
         if self._compiled.all_scalars and batch_shape < (LONG_ARRAY,):
             directed = direction is not None
             if whole := self._compiled.memo((self._key, directed), self._compile_whole, directed):
-                budget.check()
+                # Like a light plan, one point is evaluated even when time has run out.
+                if batch_shape:
+                    budget.check()
                 flat = whole.program(*x, *(() if direction is None else direction), *self._data, *whole.constants)
                 return flat.reshape(self.size, *batch_shape)
         if not batch_shape:

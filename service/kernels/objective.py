@@ -23,6 +23,8 @@ from service.kernels.faults import Fault, find_fault
 MOST_WRITTEN_COLUMNS = 16
 MOST_JACOBIAN_SIZE = 8_000_000
 LONG_DATA = 20_000
+# From this many element-operations on, a Hessian costs as much as several steps without one.
+DEAR_HESSIAN = 200_000
 MOST_SCALARISED_NODES = 150
 
 
@@ -37,6 +39,10 @@ class Objective:
         self.root = compiled.root if sign > 0 else compiled.root.graph.apply("neg", compiled.root)
         self._has_few_scalars = compiled.layout.all_scalars and self.size <= MOST_WRITTEN_COLUMNS
         self.has_quick_hessian = self._has_few_scalars and self.size <= 3
+
+    @property
+    def has_dear_hessian(self) -> bool:
+        return not self.has_quick_hessian and self.size * self.work > DEAR_HESSIAN
 
     @property
     def has_jacobian(self) -> bool:

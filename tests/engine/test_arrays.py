@@ -123,3 +123,19 @@ def test_the_cache_holds_programs_within_its_size_and_never_answers(service, mon
         for a in (2, 3):
             assert service.derivative(f"a*x + {i}", 1, data={"a": a})["derivative"] == a
     assert 0 < CACHE.used <= 200_000
+
+
+@pytest.mark.parametrize("count", [1, 2, 127, 128])
+def test_flat_points_are_answered_in_order(service, count):
+    x, y = points = np.random.default_rng(0).normal(size=(2, count))
+    answer = service.ask("/gradient", "x*y + y", points=points.T.tolist(), include=["hessian"])
+    np.testing.assert_array_equal(answer["gradient"], np.column_stack([y, x + 1]))
+    assert answer["hessian"] == [[[0, 1], [1, 0]]] * count
+
+
+@pytest.mark.parametrize(
+    ("points", "pointer"),
+    [([[1, 2], [3]], "/points/1"), ([[1, 2], [3, True]], "/points/1/1"), ([[1, 2], 3], "/points/1"), ([], "/points")],
+)
+def test_a_bad_point_among_flat_ones_is_pointed_at(service, points, pointer):
+    assert service.refusal("/gradient", "x*y", points=points)["pointer"] == pointer

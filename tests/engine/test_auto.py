@@ -33,6 +33,7 @@ MINIMA = [
     ("8*abs(y - x^2) + abs(1 - x)", [-1.2, 1], [1, 1]),
     ("hypot(x - 1, y - 2)", [3, 3], [1, 2]),
     ("sqrt(abs(x - 1))", 3, 1),
+    ("relu(x*z)^2 + (x - 0.5)^2 + y^2 + z^2", [0.68, -0.98, 1.44], [0.5, 0, 0]),
     # Whole valleys and floors
     ("(x*y - 2)^2", [3, 4], None),
     ("logsumexp(x) - mean(x)", [1, 5, 2], None),
@@ -110,6 +111,12 @@ def test_a_singular_corner_of_the_box_is_not_taken_for_the_optimum(service, star
     answer = service.descent("3*K^0.3*L^0.5 - K - 2*L", {"K": start, "L": start}, maximize=True, bounds=bounds)
     output = (3 * 0.3**0.3 * 0.25**0.5) ** 5
     assert (answer["status"], answer["x"]) == ("converged", pytest.approx({"K": 0.3 * output, "L": 0.25 * output}))
+
+
+@pytest.mark.parametrize("settings", [{}, {"lr": 0.1}])
+def test_a_slope_that_underflows_shows_no_minimum(service, settings):
+    for start in np.arange(247, 249.2, 0.1):
+        assert service.descent("exp(-x)^3", start, **settings)["status"] != "converged"
 
 
 def test_a_slope_too_slight_to_see_still_leads_to_the_bound(service):

@@ -163,7 +163,7 @@ def test_settings_that_cannot_be_run_are_refused(service, settings, pointer):
 def random_request(rng):
     formulas = [ROSENBROCK, "x*log(x) + y^2", "cos(3x) + abs(y - x) + k*y^2", "x + log(y)", "x^4 - y^2/k"]
     formulas += ["where(x > 1, log(x - 1)^2, 1 - x) + tanh(y)^2", "cbrt(x + 9) + x^2 + k*y^2"]
-    rates = [10 ** rng.uniform(-4, 0.7) for _ in range(rng.choice([1, 1, 3, 30]))]
+    rates = [10 ** rng.uniform(-4, 0.7) for _ in range(rng.choice([1, 1, 3, 30, 110]))]
     return {
         "function": rng.choice(formulas),
         "data": {"k": 1.5},
@@ -184,6 +184,37 @@ def test_the_fast_paths_give_the_same_answer_to_the_bit(service, monkeypatch, se
     fast = service.ask("/descent", **request)
     monkeypatch.setattr(endpoint, "Problem", functools.partial(runs.Problem, fast=False))
     assert service.ask("/descent", **request) == fast
+
+
+@pytest.mark.parametrize("optimizer", ["gd", "nesterov", "adam"])
+@pytest.mark.parametrize("size", [1, 3, 9])
+def test_the_fast_path_keeps_the_bits_of_any_number_of_variables(service, monkeypatch, optimizer, size):
+    text = " + ".join(f"cosh(x{i} - x{(i + 1) % size}/2)" for i in range(size))
+    request = {"init_x": {f"x{i}": 1 + i / 7 for i in range(size)}, "optimizer": optimizer, "lr": 0.01, "step_num": 150}
+    fast = service.ask("/descent", text, **request)
+    monkeypatch.setattr(endpoint, "Problem", functools.partial(runs.Problem, fast=False))
+    assert service.ask("/descent", text, **request) == fast
+
+
+def test_a_sweep_is_right_for_runs_that_settle_move_on_swing_and_overflow(service):
+    rates = [0.3, 1e-4, 1, 1.5]
+    sweep = service.descent("(x - 1)^2", 4, runs=[{"lr": rate} for rate in rates], step_num=20_001, history_every=0)
+    settled, moving, swinging, failed = sweep["runs"]
+    assert (settled["status"], settled["steps"], settled["x"]) == ("converged", 20_001, pytest.approx(1, abs=1e-15))
+    assert (moving["status"], moving["x"]) == ("max_steps", pytest.approx(1 + 3 * (1 - 2e-4) ** 20_001))
+    assert (swinging["status"], swinging["x"]) == ("oscillating", -2)
+    # The distance doubles from 3, and its square overflows at 2**512.
+    assert (failed["status"], failed["steps"]) == ("diverged", 510)
+
+
+def test_a_fall_without_limit_is_seen_while_another_variable_still_eases(service):
+    text, start = "tanh(y)*softplus(x) - y/u - x", {"x": 0.92, "y": -0.1, "u": 2.36}
+    answer = service.descent(text, start, optimizer="rmsprop", lr=0.066, step_num=100)
+    assert answer["status"] == "diverged"
+
+
+def test_a_run_that_ends_beside_a_smoothed_corner_is_converged(service):
+    assert service.descent("atan(abs(x))^2", {"x": 2.37, "y": 1}, lr=0.35, step_num=100)["status"] == "converged"
 
 
 def test_short_arrays_take_the_fast_path_to_the_same_points(service):
