@@ -3,7 +3,6 @@
 Steps come in blocks. Nothing that is recorded or decided depends on where a block ends.
 """
 
-import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from service import budget
 from service.arrays import Array
 from service.descent import leaping
 from service.descent.history import Recorder, lengths
+from service.descent.leaping import Leaper
 from service.descent.stepping import Block, Stepper
 
 # The last steps of a run, which show whether it grows or swings.
@@ -54,14 +54,20 @@ class Trace:
 
 
 def drive(stepper: Stepper, steps: int, recorder: Recorder, gauge: Gauge | None, fast: bool = True) -> Trace:
-    """Without `fast`, every step is taken and looked at by itself; the outcome is the same."""
-    own = dataclasses.replace(stepper, state=stepper.state.copy())
-    driver = _Driver(leaping.quickest(own, steps) if fast else own, steps, recorder, gauge)
-    trace = driver.run(may_skip=fast and not (recorder.active or gauge or stepper.rule.second_order))
-    # After a false alarm, as from a branch that is not taken, a run is left short of its steps.
-    if driver.lag[trace.stop == Stop.STEPS].any():
-        return drive(stepper, steps, recorder, gauge, fast=False)
-    return trace
+    """Without `fast`, every step is taken and looked at by itself."""
+    if fast:
+        stepper = leaping.quickest(stepper, steps)
+        unwatched = not (recorder.active or gauge or stepper.rule.second_order) and steps >= leaping.FEWEST_STEPS
+        # A lone run's leaps are longer if it does not skip, which outweighs its values.
+        if unwatched and (stepper.state.shape[1] > 1 or not isinstance(stepper, Leaper)):
+            start = stepper.state.copy()
+            driver = _Driver(stepper, steps, recorder, gauge)
+            trace = driver.run(skipping=True)
+            # After a false alarm, as from a branch that is not taken, a run is left short of its steps.
+            if not driver.lag[trace.stop == Stop.STEPS].any():
+                return trace
+            stepper.state = start
+    return _Driver(stepper, steps, recorder, gauge).run(skipping=False)
 
 
 class _Driver:
@@ -94,15 +100,16 @@ class _Driver:
         self.due_norm = np.full(runs, np.inf)
         self.due_step = np.zeros(runs, int)
 
-    def run(self, may_skip: bool) -> Trace:
+    def run(self, skipping: bool) -> Trace:
         stepper = self.stepper
         most = max(1, BLOCK_SIZE // self.trace.x.size)
         count = min(most, 2 if most < 100 else TAIL)
-        if stepper.leaps:
+        if isinstance(stepper, Leaper):
+            # A block that time cuts short is lost.
+            most = max(count, min(most, int(BLOCK_SECONDS / stepper.step_seconds)))
             count = min(most, max(count, FIRST_GAUGED_BLOCK // len(self.active))) if self.gauge else most
         try:
-            # A lone run's leaps are longer if it does not skip, which outweighs its values.
-            if may_skip and self.steps >= leaping.FEWEST_STEPS and (len(self.active) > 1 or not stepper.leaps):
+            if skipping:
                 self.skip(max(1, most // LONGEST_SKIP))
             while self.active.any() and self.position <= self.steps:
                 budget.check()

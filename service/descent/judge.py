@@ -136,7 +136,8 @@ class Judge:
         before, slope = (trace.tail_gradients * move).sum(axis=1)
         moves_left = slope / (before - slope)
         far: Array = (before < slope) & (moves_left > 1)
-        far &= (moves_left * np.abs(move) > NEAR**2 * self.tolerance * self._extent(trace.x, slice(None))).any(axis=0)
+        # In every variable, since one that heads for 0 may be measured by the extent of another.
+        far &= (moves_left * np.abs(move) > NEAR**2 * self.tolerance * self._extent(trace.x, slice(None))).all(axis=0)
         # A slope that does not ease may never end.
         norms = trace.tail_norms
         return far & (norms[1:] < norms[:-1]).all(axis=0) & _goes_straight_down(trace) if far.any() else far

@@ -1,6 +1,8 @@
-"""Take many steps on a few variables in one numexpr call, with the same bits as one step at a time."""
+"""Take many steps on a few variables in one numexpr call, with the same bits as one step at a time.
 
-import functools
+Short arrays are first written out, which can change the order of a sum, and so the last bits.
+"""
+
 import math
 
 import numpy as np
@@ -10,29 +12,29 @@ from service.descent.stepping import Block, Stepper
 from service.formula.graph import Node
 from service.kernels.assembler import Loop, TooLargeError, lanes_for
 from service.kernels.fusion import schedule
+from service.kernels.objective import Objective
 
 # Below this, compiling a loop costs more than it saves.
 FEWEST_STEPS = 40
-# Every lane of a loop repeats all its work. Past this many repeats in a step, ordinary steps are quicker.
-MOST_WASTED_LANES = 1500
+# About what an ordinary step costs beside its arithmetic: once, and for each node of the formula.
+STEP_SECONDS, CALL_SECONDS = 15e-6, 1.5e-6
 # From this many lanes on, a step outweighs its call, so that filling in behind leaps gains nothing.
 MANY_LANES = 100
 
 
 class Leaper(Stepper):
-    """A stepper for an objective of scalars alone, whose steps are one program."""
-
-    leaps = True
-
-    @functools.cached_property
-    def moving(self) -> Array:
-        """The runs that a skip may still change."""
-        return np.arange(self.state.shape[1])
+    def __init__(self, objective: Objective, plain: Stepper):
+        """`objective` is that of the plain stepper, written with scalars alone."""
+        super().__init__(objective, plain.rule, plain.settings, plain.box, plain.state)
+        size, runs = self.state.shape
+        self.fills_in = lanes_for(size) * runs < MANY_LANES
+        self.step_seconds = self.loop(alarmed=False)[0].step_seconds(runs) * (1 + self.fills_in)
+        self.moving = np.arange(runs)  # the runs that a skip may still change
 
     def take(self, count: int) -> Block:
         """Leap ahead; step on from every landing at once, as one batch; then evaluate all the points together."""
         n, (size, runs) = self.objective.size, self.state.shape
-        length = math.isqrt(count) if lanes_for(size) * runs < MANY_LANES else count
+        length = math.isqrt(count) if self.fills_in else count
         leaps = -(-count // length)
         loop, parameters = self.loop(alarmed=False)
         landings = loop.run(self.state, parameters, length, leaps - 1).reshape(size, -1)
@@ -96,14 +98,16 @@ class Leaper(Stepper):
 
 def quickest(stepper: Stepper, steps: int) -> Stepper:
     """A leaper in place of this stepper, if its problem fits one program and gains by that."""
-    size, runs = stepper.state.shape
-    suitable = steps >= FEWEST_STEPS and not stepper.rule.second_order
-    objective = suitable and (lanes_for(size) - 1) * runs <= MOST_WASTED_LANES and stepper.objective.scalarised()
+    if steps < FEWEST_STEPS or stepper.rule.second_order:
+        return stepper
+    objective = stepper.objective.scalarised()
     if not objective:
         return stepper
-    leaper = Leaper(objective, stepper.rule, stepper.settings, stepper.box, stepper.state)
     try:
-        leaper.loop(alarmed=False)
+        leaper = Leaper(objective, stepper)
     except TooLargeError:
         return stepper
-    return leaper
+    # Arrays written out have many lanes, and each lane repeats the work on all their elements.
+    calls = len(stepper.objective.compiled.nodes)
+    ordinary = STEP_SECONDS + calls * CALL_SECONDS + leaper.step_seconds / lanes_for(len(stepper.state))
+    return leaper if leaper.step_seconds < ordinary else stepper

@@ -18,7 +18,7 @@ BUFFER_ROWS = 32
 # Past this, the trail holds the largest of x's numbers instead of all of them.
 LONGEST_TRAIL_POINT = 200
 LONGEST_TRAIL = 2000
-# Times the number of rows.
+# A Jacobian whose rows are this many times as long as they are many is multiplied row by row.
 LONG_ROW = 2000
 # A value that rises by no more than this fraction may only seem to.
 ROUNDING = 1024 * EPSILON

@@ -19,11 +19,8 @@ FINAL_STEP = 1e-8
 
 
 def coast(path: Path, curvatures: Array, directions: Array, scale: Array, radius: float) -> bool:
-    """Start from these ascending curvatures, and keep each step within the radius. True if it moved."""
-    blur = 8 * EPSILON * len(curvatures) * curvatures[-1]
-    if not curvatures[0] > -blur:
-        return False
-    curved = curvatures > blur
+    """Start where Newton's step, by these ascending curvatures, is within the radius. True if it moved."""
+    curved = curvatures > 8 * EPSILON * len(curvatures) * curvatures[-1]
     inverse = directions[:, curved] / curvatures[curved] @ directions[:, curved].T
     first = path.steps
     for _ in range(MOST_STEPS):

@@ -28,8 +28,6 @@ class Stepper:
     box: Box
     state: Array  # a column for each run: x, then the rule's memory
 
-    leaps = False
-
     def take(self, count: int) -> Block:
         """The present point and those that follow it, `count` in all."""
         objective, box = self.objective, self.box
@@ -51,7 +49,7 @@ class Stepper:
         return Block(points.reshape(count, n, runs), values, gradients.reshape(count, n, runs))
 
     def skip(self, length: int, most: int) -> Array:
-        """At least one and at most `most` of the states that lie ahead, `length` steps apart, as (state, landing, run).
+        """States that lie ahead, `length` steps apart, as (state, landing, run): here one, and never over `most`.
 
         No values are computed. A run that may have left the domain has NaN in it.
         """

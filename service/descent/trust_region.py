@@ -133,9 +133,10 @@ def _step(path: Path, order: Order, scale: Array, radius: float, enough: float, 
     curvatures, directions, slopes = _diagonalise(model, scale, free)
     if first and _try_full_step(path, model, (curvatures, directions, slopes), radius):
         return radius
-    dear = order is Order.SECOND and path.objective.has_dear_hessian
-    if dear and not first and quasi_newton.coast(path, np.array(curvatures), directions, scale, radius):
-        return radius
+    if order is Order.SECOND and path.objective.has_dear_hessian and not first:
+        _, newton = _within(curvatures, slopes, radius, value)
+        if newton and quasi_newton.coast(path, np.array(curvatures), directions, scale, radius):
+            return radius
     while True:
         step, newton = _within(curvatures, slopes, radius, value)
         move = directions @ step

@@ -33,7 +33,7 @@ def start_pointer(request: DescentRequest, run: int) -> str:
 
 def _given(run: RunSettings) -> dict[str, float]:
     rate = {"lr": run.lr} if run.lr else {}
-    return rate | run.options.model_dump(exclude_none=True) if run.options else rate
+    return (rate | run.options.model_dump(exclude_none=True)) if run.options else rate
 
 
 def read_setups(request: DescentRequest, layout: Layout) -> list[Setup]:

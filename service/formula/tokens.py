@@ -6,7 +6,7 @@ import unicodedata
 from dataclasses import dataclass
 
 from service.errors import RequestError, shorten
-from service.limits import LIMITS, enforce
+from service.limits import enforce
 
 
 @dataclass(slots=True)
@@ -97,8 +97,7 @@ def tokenize(source: str) -> list[Token]:
             kind = word = _SYNONYMS.get(word, word)
             if word in _BRACKETS:
                 depth += _BRACKETS[word]
-                if depth > LIMITS.max_nesting:
-                    enforce("max_nesting", depth, "/function", "Name the inner parts: u = ...; f(u).", start)
+                enforce("max_nesting", depth, "/function", "Name the inner parts: u = ...; f(u).", start)
         elif kind in ("name", "number"):
             word = word if text is source else plain_name(word)
         elif kind == "library":

@@ -1,5 +1,6 @@
 """A parsed formula with everything compiled from it so far, and the cache of those."""
 
+import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from service.formula.graph import Node
+from service.formula.graph import Node, walk
 from service.formula.layout import Layout
 from service.formula.parser import Spans
 
@@ -35,6 +36,11 @@ class Compiled:
 
     def __post_init__(self) -> None:
         self.all_scalars = self.layout.all_scalars and not any(node.shape for node in self.data)
+
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        """Those of the formula itself, each after its arguments."""
+        return walk([self.root])
 
     def memo(self, key: Hashable, make: Callable[..., T], *arguments: object) -> T:
         if key not in self._memos:

@@ -1,5 +1,6 @@
 """A compiled formula with one request's data: evaluates any list of nodes at a point or a batch of points."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
@@ -37,7 +38,7 @@ class Routine:
 
     def __call__(self, x: Array, direction: Array | None = None) -> Array:
         batch_shape = x.shape[1:] if direction is None else x.shape[1:] or direction.shape[1:]
-        if self._compiled.all_scalars and batch_shape < (LONG_ARRAY,):
+        if self._compiled.all_scalars and math.prod(batch_shape) < LONG_ARRAY:
             directed = direction is not None
             if whole := self._compiled.memo((self._key, directed), self._compile_whole, directed):
                 # Like a light plan, one point is evaluated even when time has run out.

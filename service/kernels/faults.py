@@ -6,7 +6,7 @@ import numpy as np
 
 from service.arrays import Array
 from service.errors import shorten
-from service.formula.graph import Node, walk
+from service.formula.graph import Node
 from service.formula.layout import subscript
 from service.formula.operations import OPERATIONS
 from service.formula.structure import numpy_key
@@ -22,7 +22,7 @@ class Fault:
 
 def find_fault(evaluator: Evaluator, x: Array) -> Fault:
     compiled = evaluator.compiled
-    nodes = compiled.memo("walk", lambda: walk([compiled.root]))
+    nodes = compiled.nodes
     flat = evaluator.routine("every node", lambda: nodes)(x)
     ends = np.cumsum([node.size for node in nodes]).tolist()
     values = {node: flat[end - node.size : end].reshape(node.shape) for node, end in zip(nodes, ends, strict=True)}

@@ -9,7 +9,7 @@ import numpy as np
 from service.arrays import EPSILON, Array
 from service.formula import differentiate, squares
 from service.formula.differentiate import Forward, RoundingBound
-from service.formula.graph import Node, walk
+from service.formula.graph import Node
 from service.formula.layout import Layout
 from service.formula.scalarise import element_count, scalarise
 from service.formula.signs import signed_factors
@@ -77,7 +77,7 @@ class Objective:
     @functools.cached_property
     def work(self) -> int:
         """About how many element-operations one value takes."""
-        return self.compiled.memo("work", lambda: sum(node.size for node in walk([self.root])))
+        return self.compiled.memo("work", lambda: sum(node.size for node in self.compiled.nodes))
 
     def trouble_spots(self, column: str) -> list[Node]:
         compiled = self.compiled
@@ -206,8 +206,8 @@ def _symmetric_positions(n: int) -> Array:
 
 
 def _has_only_scalars(compiled: Compiled) -> bool:
-    nodes = walk([compiled.root, *compiled.variables, *compiled.data])
-    return len(nodes) <= MOST_SCALARISED_NODES and not any(node.shape for node in nodes)
+    nodes = compiled.nodes
+    return compiled.all_scalars and len(nodes) <= MOST_SCALARISED_NODES and not any(node.shape for node in nodes)
 
 
 def _scalarised(compiled: Compiled) -> Compiled | None:
