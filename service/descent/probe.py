@@ -87,8 +87,8 @@ def survey(path: Path, local: Local) -> Survey:
     for way in np.argsort(walk.lowest, kind="stable")[:4]:
         point, gain = path.box.clip(x + walk.best[way] * walk.ways[:, way]), path.value - walk.lowest[way]
         result.endless = bool(walk.endless[way])
-        # Far along a flat valley, rounding grows and could pass for a gain.
-        if gain > walk.noise and gain > path.objective.rounding_error(point):
+        # A batch sums less exactly than one point; and far along a flat valley, rounding grows.
+        if gain > walk.noise and path.value - path.objective.value(point) > path.objective.rounding_error(point):
             result.lower = point
         if result.endless or result.lower is not None:
             break

@@ -78,12 +78,20 @@ class RoundingBound(Forward):
         if all(self.tangents[arg] is None for arg in node.args):
             return None
         carried = super()._tangent(node)
-        return carried + node.call("abs") if carried else node.call("abs")
+        own = _without_cancelling(node).call("abs")
+        return carried + own if carried else own
 
     def _term(self, node: Node, position: int, incoming: Node) -> Node | None:
-        term = super()._term(node, position, incoming)
+        term = super()._term(_without_cancelling(node), position, incoming)
         # NaN is a partial that does not exist, as by the exponent of a negative base, and no error follows from it.
         return term and term.call("eq", term).call("where", term.call("abs"), 0)
+
+
+def _without_cancelling(node: Node) -> Node:
+    """A sum rounds by the size of its terms, however small it is itself; so it is taken of their magnitudes."""
+    if node.op not in ("sum", "matmul"):
+        return node
+    return node.graph.node(node.op, tuple(arg.call("abs") for arg in node.args), node.shape, node.param)
 
 
 def pull_back(seeds: Mapping[Node, Node], variables: Sequence[Node], guarded: bool = False) -> list[Node]:

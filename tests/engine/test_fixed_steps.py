@@ -213,6 +213,16 @@ def test_a_fall_without_limit_is_seen_while_another_variable_still_eases(service
     assert answer["status"] == "diverged"
 
 
+def test_a_variable_that_strays_from_zero_and_returns_is_judged_by_the_others_size(service):
+    assert service.descent("(x - 1)^2 + 0.1*(y + x - 1)^2", [0, 0], lr=0.4, step_num=170)["status"] == "converged"
+
+
+def test_a_branch_that_is_not_taken_does_not_cut_a_sweep_short(service):
+    request = {"data": {"c": 0}, "runs": [{"lr": 1e-4}, {"lr": 2e-4}], "step_num": 5000, "history_every": 0}
+    sweep = service.descent("where(c > 0, log(x), (x + 1)^2)", {"x": 1}, **request)
+    assert [run["x"]["x"] for run in sweep["runs"]] == pytest.approx([2 * 0.9998**5000 - 1, 2 * 0.9996**5000 - 1])
+
+
 def test_a_run_that_ends_beside_a_smoothed_corner_is_converged(service):
     assert service.descent("atan(abs(x))^2", {"x": 2.37, "y": 1}, lr=0.35, step_num=100)["status"] == "converged"
 

@@ -54,6 +54,23 @@ def test_steps_without_a_hessian_keep_to_the_bounds(service):
     np.testing.assert_allclose(slope[~pressed], 0, atol=1e-12)
 
 
+@pytest.mark.parametrize("rows", [60, 3000])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_repeated_column_shares_its_weight_and_does_not_run_off(service, rows, seed):
+    features, labels = classes(seed, rows, columns=4)
+    expected = optimize.root(lambda x: slopes(features, labels, x), np.zeros(5), tol=1e-13).x
+    found, _ = fit_logistic(service, np.column_stack([features[:, 0], features]), labels)
+    assert np.abs(found).max() < 100
+    np.testing.assert_allclose([found[0] + found[1], *found[2:]], expected, rtol=1e-6)
+
+
+def test_a_slope_with_no_curvature_is_followed_on_long_data(service):
+    features = np.random.default_rng(0).normal(size=(6000, 6))
+    data = {"X": features.tolist(), "y": (features @ np.arange(1, 7)).tolist()}
+    answer = service.descent("norm(y - X @ w)", [0] * 6, data=data, step_num=100)
+    assert (answer["status"], answer["x"]) == ("converged", pytest.approx(np.arange(1, 7)))
+
+
 def test_a_fit_to_long_data_matches_least_squares(service):
     t = np.linspace(0, 5, 9000)
     y = 2 * np.exp(-0.7 * t) + 0.4 + np.random.default_rng(0).normal(0, 0.05, len(t))
