@@ -115,8 +115,9 @@ class _Search:
 
     def certify(self) -> bool:
         path, local = self.path, self.examine()
-        x, extent = path.x[:, None], path.extent[:, None]
-        certain = bool(curvature.certify(path.objective.exact, x, path.box, local, extent, self.tolerance)[0])
+        x = path.x[:, None]
+        size = curvature.sizes(local, x, path.extent[:, None], self.tolerance)
+        certain = bool(curvature.certify(path.objective.exact, x, path.box, local, size, self.tolerance)[0])
         if certain and self.dense:
             axes, free = local.directions[..., 0], ~local.frozen[:, 0]
             self.finish(lambda slope: -axes @ (np.where(free, slope, 0) @ axes / local.eigenvalues[:, 0]))

@@ -176,8 +176,7 @@ def _is_steady_large(objective: Objective, x: Array, move: Array, stiffness: Arr
     return bool(along and (np.abs(change - here) <= allowed).all() and (np.abs(there - here) <= allowed).all())
 
 
-def certify(objective: Objective, x: Array, box: Box, local: Local, extent: Array, tolerance: float) -> Array:
-    """Which points are within `tolerance` of a minimum at which the function curves up in every direction."""
-    size = sizes(local, x, extent, tolerance)
+def certify(objective: Objective, x: Array, box: Box, local: Local, size: Array, tolerance: float) -> Array:
+    """Which points are within `tolerance` of their `sizes` from a minimum at which the function curves up all round."""
     close: Array = (local.least > LEAST_REGULAR_EIGENVALUE) & (distance(local, size) <= tolerance)
     return close & is_steady(objective, x, box, local, size) if close.any() else close

@@ -50,10 +50,11 @@ class Judge:
         if not self.dense and (rough := self._rough_distance(x[:, 0], extent[:, 0])) > NEAR * tolerance:
             return np.array([rough / tolerance]), [None], np.array([rough < np.inf])
         local = curvature.examine(objective, x, box, self.dense)
-        certain = curvature.certify(objective, x, box, local, extent, tolerance)
+        size = curvature.sizes(local, x, extent, tolerance)
+        certain = curvature.certify(objective, x, box, local, size, tolerance)
         if certain.all() and not objective.is_rough:
             return np.zeros(len(certain)), [Ending.MINIMUM] * len(certain), certain
-        excess = curvature.distance(local, curvature.sizes(local, x, extent, tolerance)) / tolerance
+        excess = curvature.distance(local, size) / tolerance
         convex = local.least > curvature.LEAST_REGULAR_EIGENVALUE
         endings: list[Ending | None] = [Ending.MINIMUM if sure else None for sure in certain.tolist()]
         near = curvature.distance(local, extent) <= tolerance

@@ -20,17 +20,22 @@ def where(condition: Node, chosen: Node | float, otherwise: Node | float) -> Nod
 
 def _expand_power(_: Node, base: Node, exponent: Node) -> Node | None:
     """Multiplications, which are many times faster than the general power."""
+    power, apply = exponent.param, base.graph.apply
     if exponent.equals(0.5):
-        return base.call("sqrt")
-    power = exponent.param
+        return apply("sqrt", base)
     if exponent.op != "constant" or not power.is_integer() or not 0 < abs(power) <= LARGEST_EXPANDED_POWER:
         return None
     result = base
     for bit in bin(int(abs(power)))[3:]:
-        result = result.call("mul", result)
+        result = apply("mul", result, result)
         if bit == "1":
-            result = result.call("mul", base)
+            result = apply("mul", result, base)
     return result if power > 0 else 1 / result
+
+
+def _power_by_base(_: Node, base: Node, exponent: Node) -> Node:
+    power: Node | float = exponent.param if exponent.op == "constant" else exponent
+    return base ** (power - 1) * power
 
 
 def _power_singularity(_: Node, base: Node, exponent: Node) -> Node | None:
@@ -121,7 +126,7 @@ OPERATIONS: dict[str, Operation] = {
         numpy=np.power,
         opcode="pow",
         expand=_expand_power,
-        partials=(lambda _, a, b: b * a ** (b - 1), lambda out, a, b: out * a.call("log")),
+        partials=(_power_by_base, lambda out, a, b: out * a.call("log")),
         singular=_power_singularity,
         vectorised=True,
     ),

@@ -9,7 +9,6 @@ inputs pick a different one for each. Constants are inputs too, since numexpr sp
 
 import functools
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numexpr
@@ -89,15 +88,22 @@ class _Writer:
     def compute(self, nodes: Sequence[Node]) -> list[int]:
         """Code for `nodes`, in order. It is written backwards, so a register is taken at its value's last use."""
         operands, flag, kept = self.operands, self.flag, self.registers
+        registers = kept.copy()
         free: list[int] = []
-        registers = defaultdict(lambda: free.pop() if free else self.reserve(1)[0], kept)
-        register_of = registers.__getitem__
         instructions = []
         for node in reversed(nodes):
             target = registers[node]
             if node not in kept:
                 free.append(target)
-            instructions.append(ENCODERS[node.op](flag, target, *map(register_of, operands[node])))
+            fields = [flag, target]
+            for arg in operands[node]:
+                if arg not in registers:
+                    if not free:
+                        self.last += 1
+                        free.append(self.last)
+                    registers[arg] = free.pop()
+                fields.append(registers[arg])
+            instructions.append(ENCODERS[node.op](*fields))
         return list(itertools.chain.from_iterable(reversed(instructions)))
 
     def copy(self, targets: Sequence[int], nodes: Iterable[Node]) -> list[int]:
