@@ -38,7 +38,7 @@ def exact_derivatives(objective: Objective, at: Array, order: int) -> Derivative
 
     flat = objective.routine(f"order {order}", outputs)(at[None])
     orders, corners = flat[: order + 1], flat[order + 1 :]
-    if math.isfinite(orders.sum()) and not (len(corners) and corners.any()):
+    if math.isfinite(orders.sum()) and not corners.any():
         return Derivatives(orders)
     on_corner = corners.sum(axis=0) > 0
     doubtful = np.flatnonzero(np.isfinite(orders[0]) & (on_corner | ~np.isfinite(orders).all(axis=0)))

@@ -27,6 +27,9 @@ class Box:
         clipped: Array = np.minimum(np.maximum(x, low), high)
         return clipped
 
+    def holds(self, x: Array) -> bool:
+        return not self.bounded or bool((self.clip(x) == x).all())
+
     def blocks(self, x: Array, move: Array) -> Array:
         """Which numbers stand on a bound that `move` would cross."""
         if not self.bounded:

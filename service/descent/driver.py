@@ -185,8 +185,7 @@ class _Driver:
         """Gauging is dear, so it waits until the gradient, which falls with the distance, says it may pass."""
         box = self.stepper.box
         if box.bounded:
-            pressed = box.blocks(_side_by_side(block.x), -_side_by_side(block.gradients))
-            norms = lengths(np.where(pressed, 0, _side_by_side(block.gradients))).reshape(norms.shape)
+            norms = lengths(box.project(_side_by_side(block.x), _side_by_side(block.gradients))).reshape(norms.shape)
         rows = np.arange(len(norms))[:, None]
         seen = np.full(len(kept), -1)
         while True:

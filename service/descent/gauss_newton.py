@@ -36,7 +36,7 @@ def certain_inverse(path: Path, tolerance: float) -> Array | None:
     for axis, length in zip(axes.T, lengths, strict=True):
         budget.check()
         point = x + length * axis
-        if path.box.bounded and (path.box.clip(point) != point).any():
+        if not path.box.holds(point):
             return None
         _, residuals, jacobian = path.objective.residuals(point)
         responses.append((2 * (jacobian @ residuals) - model.gradient) @ axes / length)

@@ -141,7 +141,9 @@ class Judge:
         far &= (moves_left * np.abs(move) > NEAR**2 * self.tolerance * self._extent(trace.x, slice(None))).all(axis=0)
         # A slope that does not ease may never end.
         norms = trace.tail_norms
-        return far & (norms[1:] < norms[:-1]).all(axis=0) & _goes_straight_down(trace) if far.any() else far
+        return (
+            far & (norms[1:] < norms[:-1]).all(axis=0) & _goes_straight_down(trace, slice(None)) if far.any() else far
+        )
 
     def _failure(self, trace: Trace, run: int) -> Ending:
         budget.check()
@@ -162,7 +164,7 @@ class Judge:
         resting = (np.abs(move) <= NEAR * self.tolerance * extent).all(axis=0)
         _, endings, convex = self._assess(x, extent, resting)
         half = len(values) // 2
-        if not half or endings.count(Ending.MINIMUM) == len(runs) or (convex & _goes_straight_down(trace)[runs]).all():
+        if not half or endings.count(Ending.MINIMUM) == len(runs) or (convex & _goes_straight_down(trace, runs)).all():
             return [ending or Ending.ON_THE_WAY for ending in endings]
         rises, previous_move = values[1:] > values[:-1], tail[-2] - tail[0]
         turning = (move * previous_move).sum(axis=0) < 0
@@ -209,9 +211,9 @@ class Judge:
         return falling
 
 
-def _goes_straight_down(trace: Trace) -> Array:
+def _goes_straight_down(trace: Trace, runs: Array | slice) -> Array:
     """Which runs show no sign of swinging or growing: the value never rose in the tail, and the last step went on."""
-    tail, values = trace.tail_x, trace.tail_values
+    tail, values = trace.tail_x[..., runs], trace.tail_values[:, runs]
     onward = ((tail[-1] - tail[-2]) * (tail[-2] - tail[0])).sum(axis=0) >= 0
-    straight: Array = onward & (values[1:] <= values[:-1]).all(axis=0) & (values[-1] <= trace.start.values)
+    straight: Array = onward & (values[1:] <= values[:-1]).all(axis=0) & (values[-1] <= trace.start.values[runs])
     return straight

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from service import budget
-from service.arrays import EPSILON, Array
+from service.arrays import Array
 from service.descent.path import ROUNDING, Path
 
 MOST_STEPS = 100
@@ -18,10 +18,8 @@ LEAST_RATIO = 0.25
 FINAL_STEP = 1e-8
 
 
-def coast(path: Path, curvatures: Array, directions: Array, scale: Array, radius: float) -> bool:
-    """Start where Newton's step, by these ascending curvatures, is within the radius. True if it moved."""
-    curved = curvatures > 8 * EPSILON * len(curvatures) * curvatures[-1]
-    inverse = directions[:, curved] / curvatures[curved] @ directions[:, curved].T
+def coast(path: Path, inverse: Array, scale: Array, radius: float) -> bool:
+    """Start where Newton's step, by this inverse Hessian, is within the radius. True if it moved."""
     first = path.steps
     for _ in range(MOST_STEPS):
         budget.check()
@@ -30,7 +28,7 @@ def coast(path: Path, curvatures: Array, directions: Array, scale: Array, radius
         trial, relative = x + step, step / scale
         if (np.abs(step) <= FINAL_STEP * np.maximum(np.abs(x), 1e-3 * scale)).all():
             break
-        if not relative @ relative <= radius**2 or (path.box.clip(trial) != trial).any() or path.is_behind_pole(trial):
+        if not relative @ relative <= radius**2 or not path.box.holds(trial) or path.is_behind_pole(trial):
             break
         value, gradient = path.first_order(trial)
         change = gradient - slope

@@ -60,10 +60,22 @@ def _diagonalise(model: Model, scale: Array, free: Array | None) -> Diagonal:
     return curvatures.tolist(), directions, slopes.tolist()
 
 
+def _blur(curvatures: list[float]) -> float:
+    """The curvature that may be only rounding."""
+    return 8 * EPSILON * len(curvatures) * max(-curvatures[0], curvatures[-1])
+
+
+def _inverse(curvatures: list[float], directions: Array) -> Array:
+    """Of the Hessian, without the directions that are level."""
+    curved = np.array(curvatures) > _blur(curvatures)
+    inverse: Array = directions[:, curved] / np.array(curvatures)[curved] @ directions[:, curved].T
+    return inverse
+
+
 def _within(curvatures: list[float], slopes: list[float], radius: float, value: float) -> tuple[list[float], bool]:
     """The best step of about this radius at most, by Moré and Sorensen's iteration; and whether it is Newton's."""
     # Curvature or slope that is only rounding would send the step far along a level valley.
-    blur = 8 * EPSILON * len(slopes) * max(-curvatures[0], curvatures[-1])
+    blur = _blur(curvatures)
     negative = curvatures[0] < -blur
     if curvatures[0] < blur:
         level = 16 * EPSILON * abs(value)
@@ -90,7 +102,7 @@ def _try_full_step(path: Path, model: Model, diagonal: Diagonal, radius: float) 
         return False
     move = directions @ step
     trial, gain = path.x + move, -model.gradient @ move / 2
-    if (path.box.bounded and (path.box.clip(trial) != trial).any()) or path.is_behind_pole(trial):
+    if not path.box.holds(trial) or path.is_behind_pole(trial):
         return False
     new = path.evaluate(trial, model.order)
     if not new or not abs((model.value - new.value) / gain - 1) < 1 - GOOD:
@@ -135,7 +147,7 @@ def _step(path: Path, order: Order, scale: Array, radius: float, enough: float, 
         return radius
     if order is Order.SECOND and path.objective.has_dear_hessian and not first:
         _, newton = _within(curvatures, slopes, radius, value)
-        if newton and quasi_newton.coast(path, np.array(curvatures), directions, scale, radius):
+        if newton and quasi_newton.coast(path, _inverse(curvatures, directions), scale, radius):
             return radius
     while True:
         step, newton = _within(curvatures, slopes, radius, value)

@@ -24,7 +24,7 @@ def read_points(request: GradientRequest) -> tuple[Points, str]:
     raise RequestError("at_or_points", "Send either at, with one point, or points, with a list of them.", "/at")
 
 
-def stack(layout: Layout, points: Points) -> Array:
+def _stack(layout: Layout, points: Points) -> Array:
     """The points as columns."""
     if isinstance(points, list):
         return np.array([flatten(layout, point, f"/points/{i}") for i, point in enumerate(points)]).T
@@ -39,7 +39,7 @@ def gradient(request: GradientRequest) -> Answer:
         enforce("max_values", layout.size * len(points), "/points")
         if with_hessian:
             enforce("max_answer_size", layout.size**2 * len(points), "/include", "Leave out the Hessian.")
-        x = stack(layout, points)
+        x = _stack(layout, points)
         budget.check()
         found = gradients(objective, x, with_hessian)
         remarks = []

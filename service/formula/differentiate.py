@@ -26,8 +26,7 @@ def _through(node: Node, position: int, rule: Rule, incoming: Node, guarded: boo
     if node.op == "where":
         # Selecting, not multiplying, drops whatever the other branch holds.
         return node.args[0].call("where", *((incoming, 0) if position == 1 else (0, incoming)))
-    partial = rule(node, *node.args)
-    return _chain(partial, incoming, guarded) if guarded else incoming * partial
+    return _chain(rule(node, *node.args), incoming, guarded)
 
 
 class Forward:
@@ -113,8 +112,7 @@ def _adjoint_term(node: Node, position: int, adjoint: Node, guarded: bool) -> No
     arg = node.args[position]
     if node.op in OPERATIONS:
         rule = OPERATIONS[node.op].partials[position]
-        term = rule and _through(node, position, rule, adjoint, guarded)
-        return structure.sum_to(term, node.shape, arg.shape) if term and node.shape else term
+        return rule and structure.sum_to(_through(node, position, rule, adjoint, guarded), node.shape, arg.shape)
     row = STRUCTURES[node.op]
     if not row.weights and not row.transposes:
         return None

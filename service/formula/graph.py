@@ -86,7 +86,7 @@ class Node:
         """Constant factors are merged, since the chain rule piles them up."""
         graph = self.graph
         if not isinstance(other, Node):
-            return self if other == 1 else self._scaled(other)
+            return self._scaled(other)
         if other.op == "constant":
             return self._scaled(other.param)
         if self.op == "constant":

@@ -213,7 +213,7 @@ class Loop:
         """
         count, runs = states.shape
         budget.expect(calls * repeats * self.step_seconds(runs))
-        padded = np.zeros((runs, count + count % 2))
+        padded = np.zeros((runs, 2 * self._lanes))
         padded[:, :count] = states.T
         results = [padded.view(complex).T]
         program = _program(self._types, self._start + self._step * repeats * (calls > 0) + self._end, self._masks)
