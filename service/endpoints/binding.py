@@ -1,6 +1,6 @@
 """Join a request's formula, data and point into an objective."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,11 +12,12 @@ from service.endpoints.fields import Point
 from service.endpoints.requests import FormulaRequest
 from service.errors import RequestError, pointer_to, shorten
 from service.formula import names, structure
-from service.formula.graph import Graph, describe_shape
+from service.formula.graph import Graph, Node, describe_shape
 from service.formula.layout import Form, Layout
 from service.formula.operations import OPERATIONS
 from service.formula.parser import parse
 from service.formula.printing import to_text
+from service.formula.texts import Output, Spans, Text
 from service.formula.tidy import tidy
 from service.formula.tokens import Token, plain_name, tokenize
 from service.kernels.central import CentralObjective
@@ -41,23 +42,32 @@ def bind(request: FormulaRequest, point: Point, pointer: str, sign: int = 1) -> 
     if request.time_limit:
         enforce("max_seconds", request.time_limit, "/time_limit")
         budget.shorten_to(request.time_limit)
-    data = list(request.data.values())
-    given = [*data, *point.values()] if isinstance(point, dict) else [*data, point]
-    enforce("max_values", sum([array.size for array in given]), "/data" if data else pointer)
-    enforce("max_operations", len(given), "/data" if data else pointer, "Send many numbers as one list.")
-    key = (request.function, _shapes(point) if isinstance(point, dict) else point.shape, _shapes(request.data))
-    with CACHE.borrow(key, lambda: _compile(request, point, pointer)) as compiled:
-        objective = Objective(Evaluator(compiled, data), sign)
+    with bind_texts(request.texts(), request.data, point, pointer) as evaluator:
+        objective = Objective(evaluator, sign)
         yield objective if request.method == "exact" else CentralObjective(objective, request.h)
 
 
-def _compile(request: FormulaRequest, point: Point, pointer: str) -> Compiled:
+@contextmanager
+def bind_texts(texts: Sequence[Text], data: Mapping[str, Array], point: Point, pointer: str) -> Iterator[Evaluator]:
+    """An evaluator of all the texts, whose nodes are in its `compiled.outputs`. Use it within the block."""
+    arrays = list(data.values())
+    given = [*arrays, *point.values()] if isinstance(point, dict) else [*arrays, point]
+    enforce("max_values", sum([array.size for array in given]), "/data" if data else pointer)
+    enforce("max_operations", len(given), "/data" if data else pointer, "Send many numbers as one list.")
+    key = (tuple(texts), _shapes(point) if isinstance(point, dict) else point.shape, _shapes(data))
+    with CACHE.borrow(key, lambda: _compile(texts, data, point, pointer)) as compiled:
+        yield Evaluator(compiled, arrays)
+
+
+def _compile(texts: Sequence[Text], arrays: Mapping[str, Array], point: Point, pointer: str) -> Compiled:
     # A descent with no time at all still answers, from its start.
     with budget.overtime():
-        budget.expect(len(request.function) * 2e-6)
-        tokens = tokenize(request.function)
-        data = _by_plain_name(request.data, "/data")
-        layout, readable = _lay_out(request.function, tokens, point, data, pointer)
+        length = sum([len(text.source) for text in texts])
+        enforce("max_formula_length", length, texts[-1].pointer, "Move long lists of numbers into data.")
+        budget.expect(length * 2e-6)
+        tokenized = [(text, tokenize(text)) for text in texts]
+        data = _by_plain_name(arrays, "/data")
+        layout, readable = _lay_out(tokenized, point, data, pointer)
         variable_names = _by_plain_name(layout.names, pointer)
         for name in variable_names.keys() & data.keys():
             detail = f"{shorten(name)} is in both the point and data. Keep it in data only if it is held constant."
@@ -65,17 +75,28 @@ def _compile(request: FormulaRequest, point: Point, pointer: str) -> Compiled:
         graph = Graph(OPERATIONS)
         try:
             variables = [graph.input(name, shape) for name, shape in zip(variable_names, layout.shapes, strict=True)]
-            constants = [graph.input(name, request.data[given].shape) for name, given in data.items()]
+            constants = [graph.input(name, arrays[given].shape) for name, given in data.items()]
             scope = {node.param: node for node in (variables if readable else []) + constants}
-            root, spans = parse(request.function, tokens, graph, scope)
+            outputs, spans = parse(tokenized, graph, scope)
+            root = _root(texts[0], outputs[texts[0].pointer], spans)
         except Exception:
             # The cache never sees this graph, so it cannot free it.
             graph.clear()
             raise
-    if root.size > 1:
-        detail = f"The formula gives {describe_shape(root.shape)}, not one number. Wrap it in sum(...) or mean(...)."
-        raise RequestError("not_a_number", detail, position=spans.get(root, (0,))[0])
-    return Compiled(request.function, structure.total(root), variables, constants, layout, spans)
+    return Compiled(texts[0].source, root, variables, constants, layout, spans, outputs)
+
+
+def _root(text: Text, output: Output, spans: Spans) -> Node:
+    """The one number that the first text stands for."""
+    value = output.value
+    if text.kind == "relation":
+        return value.graph.constant(0)
+    if text.kind == "model":
+        return structure.total(output.sides[0].call("sub", value) ** 2)
+    if text.kind == "function" and value.size > 1:
+        detail = f"The formula gives {describe_shape(value.shape)}, not one number. Wrap it in sum(...) or mean(...)."
+        raise RequestError("not_a_number", detail, text.pointer, spans.get(value, (text, 0))[1])
+    return structure.total(value)
 
 
 def _by_plain_name(given: Iterable[str], pointer: str) -> dict[str, str]:
@@ -94,19 +115,19 @@ def _by_plain_name(given: Iterable[str], pointer: str) -> dict[str, str]:
 
 
 def _lay_out(
-    source: str, tokens: list[Token], point: Point, data: Mapping[str, str], pointer: str
+    texts: Sequence[tuple[Text, list[Token]]], point: Point, data: Mapping[str, str], pointer: str
 ) -> tuple[Layout, bool]:
     """The point's layout, and whether the formula can refer to it."""
     if isinstance(point, dict):
         return Layout(list(point), [value.shape for value in point.values()], "object"), True
-    outline = names.outline(tokens, data)
+    outline = names.outline(texts, data)
     try:
         filled = names.short_form_names(outline, point.shape, pointer)
     except RequestError:
-        _refuse_bad_syntax(source, tokens, [*outline.free, *data])
+        _refuse_bad_syntax(texts, [*outline.free, *data])
         raise
     if not filled:
-        held = [token.text for token in tokens if token.kind == "name" and token.text in data]
+        held = [name for name in outline.read if name in data]
         if held and ("x" in held or point.shape or pointer.endswith("init_x")):
             detail = f"data holds every name in the formula. Take out the one to vary, such as {shorten(held[0])}."
             raise RequestError("duplicate_name", detail, "/data")
@@ -116,11 +137,11 @@ def _lay_out(
     return Layout(filled, [point.shape] if form == "whole" else [()] * len(filled), form), True
 
 
-def _refuse_bad_syntax(source: str, tokens: list[Token], known: list[str]) -> None:
+def _refuse_bad_syntax(texts: Sequence[tuple[Text, list[Token]]], known: list[str]) -> None:
     """A mistake in the formula is worth more to its author than the mismatch with the point that follows from it."""
     graph = Graph(OPERATIONS)
     try:
-        parse(source, tokens, graph, {name: graph.input(name) for name in known})
+        parse(texts, graph, {name: graph.input(name) for name in known})
     except RequestError as error:
         # Shapes are not known here, so other faults may be false.
         if error.code in ("syntax", "unknown_function"):
@@ -145,7 +166,7 @@ def undefined_at(objective: Objective, x: Array, pointer: str) -> RequestError:
     with budget.overtime():
         fault = objective.fault(x)
     detail = f"At this point, {fault.description}. Choose another in {pointer[1:]}."
-    return RequestError("overflow" if fault.overflow else "undefined", detail, position=fault.position)
+    return RequestError("overflow" if fault.overflow else "undefined", detail, fault.pointer, fault.position)
 
 
 def gradient_formulas(objective: Objective) -> dict[str, Any]:

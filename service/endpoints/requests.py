@@ -8,6 +8,7 @@ from service.descent import auto, runs
 from service.descent.rules import RULES
 from service.endpoints.fields import Count, Fraction, Point, Points, Positive, PositiveCount, Side, Strict, Values
 from service.endpoints.view import View
+from service.formula.texts import Text
 
 Optimizer = Literal["gd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "newton", "auto"]
 
@@ -27,6 +28,10 @@ class FormulaRequest(Strict):
     h: Positive = Field(1e-4, description="The absolute step of `central`")
     time_limit: Positive | None = Field(None, description="Seconds, up to the server's limit, which is the default")
     view: View | None = Field(None, description="How to frame the figure; other forms of an answer ignore it")
+
+    def texts(self) -> list[Text]:
+        """Every formula of the request that reads its point, the function first."""
+        return [Text(self.function)]
 
 
 class DerivativeRequest(FormulaRequest):

@@ -2,18 +2,22 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from service.arrays import Shape
 from service.errors import RequestError, shorten
 from service.formula.functions import FUNCTIONS
-from service.formula.tokens import Token
+from service.formula.texts import Text
+from service.formula.tokens import Token, last_statement
 
 CONSTANTS = {"pi": math.pi, "π": math.pi, "PI": math.pi, "Pi": math.pi, "e": math.e}
 # Words of programming languages, which are refused with a remedy unless the request gives them a value.
 FOREIGN_WORDS = frozenset(["if", "else", "and", "or", "not", "for", "in", "mod"])
 KEYWORDS = FOREIGN_WORDS | {"None", "True", "False", "true", "false"}
+_RESERVED = KEYWORDS | CONSTANTS.keys()
+# Functions whose names are as common for variables.
+_ALSO_VARIABLES = frozenset(["beta", "gamma", "i0", "j0", "j1", "len", "diff"])
 # Before a bracket, these are factors; any other unknown name there is taken for a function.
 _COORDINATE = re.compile(r"[xyz]|x_?[0-9]+")
 _GLUED_CALL = re.compile(rf"({'|'.join(FUNCTIONS)})([0-9]*[xyzθ])")
@@ -22,8 +26,11 @@ _NUMBERED = re.compile(r"(x_?)(0|[1-9][0-9]{0,6})")
 
 @dataclass(frozen=True)
 class Outline:
-    free: list[str]  # neither defined, nor data, nor a constant; in order of appearance
+    read: list[str]  # every name that is read and not defined, in order of appearance
+    free: list[str]  # those that are neither data nor a constant
     parameters: list[str]  # those that f(x, y) = lists, without the data
+    observed: list[str]  # those on the left side of a model
+    defined: set[str]  # by the first text
 
 
 def header_length(tokens: list[Token], start: int) -> int:
@@ -38,36 +45,61 @@ def header_length(tokens: list[Token], start: int) -> int:
     return 0
 
 
-def outline(tokens: list[Token], data: Collection[str]) -> Outline:
+def observed_header_length(tokens: list[Token], start: int) -> int:
+    """The same for the `y(t) =` of a model, where `log(y) =` is a call."""
+    return 0 if tokens[start].text.lower() in FUNCTIONS else header_length(tokens, start)
+
+
+def outline(texts: Sequence[tuple[Text, list[Token]]], data: Collection[str]) -> Outline:
+    """The names of texts that are parsed together."""
+    first, *others = [_outline(text, tokens) for text, tokens in texts]
+    read = dict.fromkeys(first.read)
+    for other in others:
+        read.update(dict.fromkeys(name for name in other.read if name not in first.defined))
+    parameters = [name for name in first.parameters if name not in data]
+    free = [name for name in read if name not in data and (name in parameters or name not in _RESERVED)]
+    return Outline(list(read), free, parameters, first.observed, first.defined)
+
+
+def _outline(text: Text, tokens: list[Token]) -> Outline:
     used: dict[str, None] = {}
     defined: set[str] = set()
     parameters: list[str] = []
-    previous = ";"
+    observed: list[str] = []
+    last = last_statement(tokens) if text.kind in ("relation", "model") else len(tokens)
+    equals = next((at for at in range(last, len(tokens)) if tokens[at].kind in ("=", "~", "==")), 0)
+    previous, depth = ";", 0
     for at, token in enumerate(tokens):
         if token.kind == "name":
             following = tokens[at + 1].kind
-            if previous == ";" and (length := header_length(tokens, at)):
+            if at < last and previous == ";" and (length := header_length(tokens, at)):
                 parameters = list(dict.fromkeys(name.text for name in tokens[at + 2 : at + length - 2 : 2]))
-            elif following == "=":
+            elif following == "=" and (at < last or depth):
                 defined.update([token.text] if previous == ";" else [])
+            elif at == last and text.kind == "model" and observed_header_length(tokens, at):
+                used[token.text] = None
+                observed, equals = [token.text], 0
             elif (
                 (following != "(" or _COORDINATE.fullmatch(token.text))
                 and previous != "."
                 and not _is_bare_call(token, following)
             ):
                 used[token.text] = None
+                if text.kind == "model" and last <= at < equals:
+                    observed.append(token.text)
         previous = token.kind
-    free = [
-        name
-        for name in used
-        if name not in data and (name in parameters or not (name in defined or name in CONSTANTS or name in KEYWORDS))
-    ]
-    return Outline(free, [name for name in parameters if name not in data])
+        depth += (previous == "(") - (previous == ")")
+    return Outline(
+        [name for name in used if name in parameters or name not in defined], [], parameters, observed, defined
+    )
 
 
 def _is_bare_call(token: Token, following: str) -> bool:
     """As in `sin x` or `sin^2(x)`, which the parser explains."""
-    return token.text.lower() in FUNCTIONS and following in ("name", "number", "superscript", "^", "[")
+    name = token.text.lower()
+    return (
+        name in FUNCTIONS and name not in _ALSO_VARIABLES and following in ("name", "number", "superscript", "^", "[")
+    )
 
 
 def short_form_names(found: Outline, shape: Shape, pointer: str) -> list[str] | None:

@@ -2,18 +2,18 @@
 
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any, NoReturn
 
 from service.errors import RequestError, shorten
 from service.formula import functions, remedies, structure
 from service.formula.functions import FUNCTIONS, elementwise
 from service.formula.graph import Graph, Node, ShapeError
-from service.formula.names import CONSTANTS, FOREIGN_WORDS, header_length
-from service.formula.tokens import Token
+from service.formula.names import CONSTANTS, FOREIGN_WORDS, header_length, observed_header_length
+from service.formula.texts import Output, Spans, Text
+from service.formula.tokens import Token, last_statement
 from service.limits import LIMITS, enforce
-
-Spans = dict[Node, tuple[int, int]]
 
 # Each is (operation, whether its arguments swap).
 _COMPARISONS = {
@@ -24,25 +24,46 @@ _COMPARISONS = {
     "==": ("eq", False),
     "!=": ("ne", False),
 }
+_RELATIONS = {"<=": "<=", "<": "<=", ">=": ">=", ">": ">=", "==": "==", "=": "=="}
 _FRAMES_PER_LEVEL = 20
 
 
-def parse(source: str, tokens: list[Token], graph: Graph, given: Mapping[str, Node]) -> tuple[Node, Spans]:
-    """The formula's value, and where each of its nodes was written."""
+def parse(
+    texts: Sequence[tuple[Text, list[Token]]], graph: Graph, given: Mapping[str, Node]
+) -> tuple[dict[str, Output], Spans]:
+    """Each text's output, by pointer, and where each node was written. The first text's definitions serve them all."""
     # Only nesting recurses here, and that has a limit of its own.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_PER_LEVEL * LIMITS.max_nesting))
-    parser = _Parser(source, tokens, graph, given)
-    return parser.formula(), parser.spans
+    outputs: dict[str, Output] = {}
+    spans: Spans = {}
+    shared = dict(given)
+    for text, tokens in texts:
+        scope = ChainMap({}, shared) if outputs else shared
+        try:
+            outputs[text.pointer] = _Parser(text, tokens, graph, given, scope, spans).formula()
+        except RequestError as error:
+            text.claim(error)
+            raise
+    return outputs, spans
 
 
 class _Parser:
-    def __init__(self, source: str, tokens: list[Token], graph: Graph, given: Mapping[str, Node]):
-        self.source = source
+    def __init__(
+        self,
+        text: Text,
+        tokens: list[Token],
+        graph: Graph,
+        given: Mapping[str, Node],
+        scope: MutableMapping[str, Node],
+        spans: Spans,
+    ):
+        self.text = text
+        self.source = text.source
         self.tokens = tokens
         self.graph = graph
         self.given = given
-        self.scope = dict(given)
-        self.spans: Spans = {}
+        self.scope = scope
+        self.spans = spans
         self.used: set[str] = set()  # by the present statement
         self.at = 0
         self.token = tokens[0]
@@ -86,15 +107,18 @@ class _Parser:
             node = make(*args)
         except ShapeError as error:
             self.fail(f"In {shorten(self.source[first.start : stop])}: {error}.", at, "shape")
-        self.spans.setdefault(node, (first.start, stop))
+        self.spans.setdefault(node, (self.text, first.start, stop))
         return node
 
-    def formula(self) -> Node:
+    def formula(self) -> Output:
         if self.token.kind == "end":
             self.fail("The formula is empty. Send one such as x**2.", self.token)
         headed, name = False, None
+        last = last_statement(self.tokens) if self.text.kind in ("relation", "model") else None
         while True:
             first = self.token
+            if self.at == last:
+                return self.relation() if self.text.kind == "relation" else self.model()
             if length := header_length(self.tokens, self.at):
                 headed = bool(self.advance(length))
             previous, name = name, self.definition()
@@ -103,13 +127,15 @@ class _Parser:
             if previous and previous not in self.used and first.kind in ("+", "-"):
                 detail = "This part leaves out the one before it. To carry a line on, end it with its operator."
                 self.fail(detail, first, "ambiguous")
+            if name:
+                self.scope[name] = value
             if self.token.kind == "end":
-                return value
+                return Output((value,))
             if not self.accept(";"):
                 self.unexpected("an operator")
             if name:
-                self.scope[name] = value
-            elif headed:
+                continue
+            if headed:
                 self.fail("Only the result can be written as f(x) = ...; name other parts as u = ...", first)
             else:
                 self.fail(
@@ -117,6 +143,42 @@ class _Parser:
                     "to carry a line on, end it with its operator.",
                     first,
                 )
+
+    def relation(self) -> Output:
+        first = self.token
+        sides, operators = [self.sum()], []
+        while self.token.kind in _RELATIONS:
+            symbol = self.advance()
+            sides.append(self.sum())
+            operators.append(_RELATIONS[symbol.kind])
+            self.build(first, symbol, elementwise, "sub", *sides[-2:])
+        if self.token.kind == "!=":
+            self.fail("A constraint cannot use !=. Choose one side, with <= or >=.", self.token)
+        if self.token.kind != "end":
+            self.unexpected("an operator")
+        if not operators:
+            self.fail("A constraint compares two sides with <=, >= or =, as in x + y <= 3.", first)
+        return Output(tuple(sides), tuple(operators))
+
+    def model(self) -> Output:
+        first = self.token
+        if length := observed_header_length(self.tokens, self.at):
+            observed = self.lookup(first)
+            if not observed:
+                self.fail(remedies.for_unknown_name(shorten(first.text), self.scope), first, "unknown_name")
+            self.advance(length - 1)
+        else:
+            observed = self.sum()
+        if self.token.kind == "end":
+            self.fail("A model ends in observed = prediction, as in y = a*x + b.", first)
+        if self.token.kind not in ("=", "~", "=="):
+            self.unexpected("=")
+        symbol = self.advance()
+        prediction = self.comparison()
+        if self.token.kind != "end":
+            self.unexpected("an operator")
+        self.build(first, symbol, elementwise, "sub", observed, prediction)
+        return Output((observed, prediction), ("==",))
 
     def definition(self) -> str | None:
         if self.token.kind != "name" or self.tokens[self.at + 1].kind != "=":

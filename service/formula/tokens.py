@@ -6,6 +6,7 @@ import unicodedata
 from dataclasses import dataclass
 
 from service.errors import RequestError, shorten
+from service.formula.texts import Text
 from service.limits import enforce
 
 
@@ -40,7 +41,7 @@ _NAME = rf"{_LETTER}(?:{_LETTER}|[0-9\u0300-\u036f])*"
 _DIGITS = r"[0-9]+(?:_[0-9]{3})*"
 _TOKEN = re.compile(
     rf"""[^\S\r\n]*(?:
-      (?P<symbol>\*\*|[<>=!]=|[-+*^@()\[\],:;=<>×≤≥≠]|/(?!/)|\.(?![0-9]))
+      (?P<symbol>\*\*|[<>=!]=|[-+*^@()\[\],:;=~<>×≤≥≠]|/(?!/)|\.(?![0-9]))
     | (?P<number>(?:{_DIGITS}\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
     | (?P<library>(?:np|numpy|jnp|torch|math|Math)\.(?:linalg\.)?{_NAME})
     | (?P<name>{_NAME}|π)
@@ -64,7 +65,7 @@ _REMEDIES = {
     _UNREADABLE: "Write it with ^ or /.",
 }
 # A line that ends in one of these goes on.
-_UNFINISHED = frozenset(["+", "-", "*", "/", "^", "@", "×", "=", "<", ">", "<=", ">=", "==", "!=", ";"])
+_UNFINISHED = frozenset(["+", "-", "*", "/", "^", "@", "×", "=", "~", "<", ">", "<=", ">=", "==", "!=", ";"])
 
 
 @functools.lru_cache(maxsize=4096)
@@ -83,8 +84,21 @@ def plain_name(name: str) -> str:
     return name if name.isascii() else unicodedata.normalize("NFC", "".join(map(_plain, name)))
 
 
-def tokenize(source: str) -> list[Token]:
+def tokenize(text: Text) -> list[Token]:
     """The tokens, with ";" between statements and "end" last."""
+    try:
+        return _split(text.source)
+    except RequestError as error:
+        text.claim(error)
+        raise
+
+
+def last_statement(tokens: list[Token]) -> int:
+    """Where it starts."""
+    return next((at + 1 for at in range(len(tokens) - 1, -1, -1) if tokens[at].kind == ";"), 0)
+
+
+def _split(source: str) -> list[Token]:
     enforce("max_formula_length", len(source), "/function", "Move long lists of numbers into data.")
     text = source if source.isascii() else "".join(map(_plain, source))
     tokens: list[Token] = []

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from service.formula.graph import Node, walk
 from service.formula.layout import Layout
-from service.formula.parser import Spans
+from service.formula.texts import Output, Spans
 
 T = TypeVar("T")
 
@@ -30,6 +30,7 @@ class Compiled:
     data: list[Node]
     layout: Layout
     spans: Spans
+    outputs: dict[str, Output] = field(default_factory=dict)  # of each text, by its pointer
     _memos: dict[Hashable, Any] = field(default_factory=dict)
     # Of programs and plans; whoever makes one adds it here.
     program_bytes: int = 0
@@ -47,6 +48,12 @@ class Compiled:
             self._memos[key] = make(*arguments)
         result: T = self._memos[key]
         return result
+
+    def with_root(self, key: Hashable, root: Callable[[], Node]) -> "Compiled":
+        """Another function of the same inputs, cached with this one."""
+        return self.memo(
+            key, lambda: Compiled(self.source, root(), self.variables, self.data, self.layout, self.spans, self.outputs)
+        )
 
     @property
     def size_in_bytes(self) -> int:

@@ -6,10 +6,11 @@ import numpy as np
 
 from service.arrays import Array
 from service.errors import shorten
-from service.formula.graph import Node
+from service.formula.graph import Node, walk
 from service.formula.layout import subscript
 from service.formula.operations import OPERATIONS
 from service.formula.structure import numpy_key
+from service.formula.texts import Text
 from service.kernels.evaluator import Evaluator
 
 
@@ -18,16 +19,19 @@ class Fault:
     overflow: bool  # otherwise, the point is outside the domain
     description: str
     position: int | None
+    pointer: str  # of the text that the position is in
 
 
-def find_fault(evaluator: Evaluator, x: Array) -> Fault:
+def find_fault(evaluator: Evaluator, x: Array, root: Node | None = None) -> Fault:
+    """Why `root`, by default the function, is not finite at `x`."""
     compiled = evaluator.compiled
-    nodes = compiled.nodes
-    flat = evaluator.routine("every node", lambda: nodes)(x)
+    root = root or compiled.root
+    nodes = walk([root])
+    flat = evaluator.routine(("every node", root), lambda: nodes)(x)
     ends = np.cumsum([node.size for node in nodes]).tolist()
     values = {node: flat[end - node.size : end].reshape(node.shape) for node, end in zip(nodes, ends, strict=True)}
 
-    node, element = compiled.root, 0
+    node, element = root, int(np.argmin(np.isfinite(values[root])))
     written, written_element = node, element
     while True:
         if node in compiled.spans:
@@ -41,12 +45,13 @@ def find_fault(evaluator: Evaluator, x: Array) -> Fault:
     # A pole is met at an argument of 0 or ±1; any other infinity is a number too large.
     at_pole = node.op in OPERATIONS and OPERATIONS[node.op].singular and (0 in arguments or arguments in ([1], [-1]))
     overflow = node.op not in OPERATIONS or bool(np.isinf(_at(values, node, element)) and not at_pole)
-    start, stop = compiled.spans.get(written, (0, len(compiled.source)))
+    whole = Text(compiled.source, next(iter(compiled.outputs), "/function"))
+    text, start, stop = compiled.spans.get(written, (whole, 0, len(whole.source)))
     where = f" in element {subscript(written_element, written.shape)}" if written.shape else ""
     what = "overflows" if overflow else "is undefined"
     given = " and ".join(f"{argument:.6g}" for argument in arguments)
     operands = f" (given {given})" if given and written is node else ""
-    return Fault(overflow, f"{shorten(compiled.source[start:stop], 80)} {what}{where}{operands}", start)
+    return Fault(overflow, f"{shorten(text.source[start:stop], 80)} {what}{where}{operands}", start, text.pointer)
 
 
 def _at(values: dict[Node, Array], node: Node, element: int) -> float:
