@@ -8,18 +8,19 @@ import orjson
 
 from service.api.problems import refusal
 from service.api.spreadsheet import as_csv
-from service.endpoints.answers import Answer
+from service.endpoints.answers import EndpointFunction
 from service.figures.render import render
 
 JSON = "application/json"
 NDJSON = "application/x-ndjson"
 
 # Takes an endpoint's function and its request model, and returns the body.
-Renderer = Callable[[Callable[[Any], Answer], Any], bytes]
+Renderer = Callable[[EndpointFunction, Any], bytes]
 
 
-def as_json(endpoint: Callable[[Any], Answer], request: Any) -> bytes:
-    return orjson.dumps(endpoint(request), option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
+def as_json(endpoint: EndpointFunction, request: Any) -> bytes:
+    with endpoint(request) as result:
+        return orjson.dumps(result.as_json(), option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
 
 
 COMMON_FORMS: dict[str, Renderer] = {

@@ -3,32 +3,36 @@
 import csv
 import io
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 import orjson
 
 from service.arrays import Array
-from service.endpoints.answers import Answer
+from service.endpoints.descent_result import DescentResult, with_history
 from service.endpoints.requests import DescentRequest
 from service.endpoints.setups import first_start
-from service.figures.sampler import flat_rows, layout_of
-from service.figures.trails import with_history
 from service.limits import NUMBERS_PER_NAME, enforce
 
 _OWN_COLUMNS = frozenset(["run", "step", "value", "gradient_norm"])
 
 
-def as_csv(endpoint: Callable[[DescentRequest], Answer], request: DescentRequest) -> bytes:
-    layout = layout_of(request, *first_start(request))
-    enforce("max_answer_size", NUMBERS_PER_NAME * layout.size, "/init_x", "There are too many columns; ask for JSON.")
-    labels = layout.labels()
-    answer = endpoint(with_history(request))
+def as_csv(endpoint: Callable[[Any], AbstractContextManager[Any]], request: DescentRequest) -> bytes:
+    start, _ = first_start(request)
+    size = sum(part.size for part in start.values()) if isinstance(start, dict) else start.size
+    enforce("max_answer_size", NUMBERS_PER_NAME * size, "/init_x", "There are too many columns; ask for JSON.")
+    with endpoint(with_history(request)) as result:
+        return _history_table(result)
+
+
+def _history_table(result: DescentResult) -> bytes:
+    request, labels = result.request, result.layout.labels()
     tables = []
-    for index, run in enumerate(answer.get("runs", [answer])):
-        history = run["history"]
-        rows = len(history["step"])
-        columns = [history["step"], flat_rows(history["x"], rows), history["value"], history["gradient_norm"]]
-        tables.append(np.column_stack([np.full(rows, index), *columns] if request.runs else columns))
+    for index, run in enumerate(result.runs):
+        history = run.known_steps()
+        columns = [history.step, history.x, history.value, history.gradient_norm]
+        tables.append(np.column_stack([np.full(len(history.step), index), *columns] if request.runs else columns))
     names = ["run"] * bool(request.runs) + ["step", *map(_column_name, labels), "value", "gradient_norm"]
     return _header(names) + _rows(np.vstack(tables))
 

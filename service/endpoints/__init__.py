@@ -1,1 +1,1 @@
-"""Each endpoint as a plain function from its request model to its answer. Knows no HTTP."""
+"""Each endpoint as a context manager that takes its request model and yields a typed result. Knows no HTTP."""

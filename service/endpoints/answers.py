@@ -1,9 +1,11 @@
-"""The shapes of the answers, for the OpenAPI document and the tests.
+"""What an endpoint yields, and the shapes of its JSON for the OpenAPI document and the tests.
 
-Endpoints return plain dictionaries that hold NumPy arrays, which serialise several times faster.
+The JSON is written from plain dictionaries that hold NumPy arrays, which serialise several times faster than models.
 """
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypeAliasType
@@ -12,6 +14,16 @@ from service.descent.verdict import Status
 from service.endpoints.requests import Optimizer
 
 Answer = dict[str, Any]
+
+
+class Result(Protocol):
+    """A dataclass of what an endpoint found, which every form of the answer is made from."""
+
+    def as_json(self) -> Answer: ...
+
+
+# A result holds the compiled formula, which is borrowed from the cache, so it is valid only within the block.
+EndpointFunction = Callable[[Any], AbstractContextManager[Result]]
 
 Numbers = TypeAliasType("Numbers", float | list[float | None] | None)
 Matrix = TypeAliasType("Matrix", list[list[float | None]])

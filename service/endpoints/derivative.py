@@ -1,5 +1,9 @@
 """POST /derivative"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
 import numpy as np
 
 from service.arrays import Array
@@ -12,12 +16,41 @@ from service.endpoints.requests import DerivativeRequest
 from service.errors import RequestError
 from service.formula.printing import to_text
 from service.formula.tidy import tidy
+from service.kernels.objective import Objective
 from service.limits import enforce
 
 _A_NUMBER = np.array(0.0)
 
 
-def read_at(request: DerivativeRequest) -> tuple[Point, Array]:
+@dataclass
+class DerivativeResult:
+    """Each array has a number for each point, and NaN where there is none."""
+
+    request: DerivativeRequest
+    objective: Objective
+    many: bool  # `at` was a list
+    at: Array
+    values: Array
+    slopes: Array
+    derivatives: Array  # of the order that was asked for
+    notes: list[Answer]
+    formulas: Answer | None
+
+    def as_json(self) -> Answer:
+        columns = [self.at, self.values, self.slopes, self.derivatives]
+        at, value, slope, derivative = columns if self.many else [column.item() for column in columns]
+        answer = {
+            "value": value,
+            "derivative": derivative,
+            "tangent": {"slope": slope, "intercept": value - slope * at},
+            "notes": self.notes,
+        }
+        if self.formulas:
+            answer["formulas"] = self.formulas
+        return answer
+
+
+def _read_at(request: DerivativeRequest) -> tuple[Point, Array]:
     """A point of the form that the formula takes, and the number or numbers to evaluate at."""
     at = request.at
     form, numbers = (dict.fromkeys(at, _A_NUMBER), list(at.values())) if isinstance(at, dict) else (_A_NUMBER, [at])
@@ -27,10 +60,11 @@ def read_at(request: DerivativeRequest) -> tuple[Point, Array]:
     return form, numbers[0]
 
 
-def derivative(request: DerivativeRequest) -> Answer:
+@contextmanager
+def derivative(request: DerivativeRequest) -> Iterator[DerivativeResult]:
     order = request.order
     enforce("max_order", order, "/order")
-    form, numbers = read_at(request)
+    form, numbers = _read_at(request)
     at, many = numbers.ravel(), numbers.ndim > 0
     enforce("max_values", len(at), "/at")
     with bind(request, form, "/at") as objective:
@@ -44,15 +78,10 @@ def derivative(request: DerivativeRequest) -> Answer:
                 raise undefined_at(objective, at, "/at")
             outcomes = np.where(found.outcomes[order:], found.outcomes[order:], found.outcomes[1:2])
             remarks += notes.missing_notes(objective, at[None], found.orders[0], outcomes, many)
-        # Adding zero turns -0.0 into 0.0.
-        orders = found.orders + 0.0 if many else (found.orders[:, 0] + 0.0).tolist()
-        answer = {
-            "value": orders[0],
-            "derivative": orders[order],
-            "tangent": {"slope": orders[1], "intercept": orders[0] - orders[1] * (at if many else float(numbers))},
-            "notes": remarks,
-        }
+        formulas = None
         if "formulas" in request.include:
             nodes = tower(objective.exact, order)
-            answer["formulas"] = {"function": to_text(nodes[0]), "derivative": to_text(tidy(nodes[-1]))}
-    return answer
+            formulas = {"function": to_text(nodes[0]), "derivative": to_text(tidy(nodes[-1]))}
+        # Adding zero turns -0.0 into 0.0.
+        orders = found.orders + 0.0
+        yield DerivativeResult(request, objective, many, at, orders[0], orders[1], orders[order], remarks, formulas)

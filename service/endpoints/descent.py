@@ -1,11 +1,13 @@
 """POST /descent"""
 
+import dataclasses
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from service import budget
-from service.arrays import Array
 from service.descent import fit
 from service.descent.box import Box
 from service.descent.history import EXTRA_COLUMNS, Thinning
@@ -14,15 +16,16 @@ from service.descent.search import search
 from service.descent.verdict import Run
 from service.endpoints.answers import Answer
 from service.endpoints.binding import bind, gradient_formulas, undefined_at
+from service.endpoints.descent_result import DescentResult, LocalMinimum, RunRecord
 from service.endpoints.requests import DescentRequest
 from service.endpoints.setups import first_start, read_box, read_setups, start_pointer
 from service.errors import RequestError, shorten
-from service.formula.layout import Layout
 from service.kernels.objective import Objective
 from service.limits import NUMBERS_PER_NAME, enforce
 
 
-def descent(request: DescentRequest) -> Answer:
+@contextmanager
+def descent(request: DescentRequest) -> Iterator[DescentResult]:
     count = len(request.runs) if request.runs else 1
     enforce("max_steps", request.step_num or 0, "/step_num")
     enforce("max_runs", request.starts or count, "/starts" if request.starts else "/runs")
@@ -38,38 +41,28 @@ def descent(request: DescentRequest) -> Answer:
             each = max(layout.size, NUMBERS_PER_NAME * len(layout.names) if layout.form == "object" else 0)
             enforce("max_answer_size", (request.starts or count) * each, "/starts" if request.starts else "/runs")
         setups, box = read_setups(request, layout), read_box(request, layout)
-        extras: Answer = {"notes": []}
         with budget.overtime():
             _check_starts(request, objective, box, setups)
             if "fit" in request.include:
                 _check_fit(objective.exact)
-            if "formulas" in request.include:
-                extras["formulas"] = gradient_formulas(objective)
+            formulas = gradient_formulas(objective) if "formulas" in request.include else None
         # With runs, the best one's history appears twice.
         thinning = Thinning(request.history_every, (layout.size + EXTRA_COLUMNS) * (count + bool(request.runs)))
         problem = Problem(objective, box, request.step_num, request.tolerance, thinning)
+        minima, sign = [], objective.sign
         if request.starts:
-            best, minima = search(problem, setups[0], request.starts, request.seed)
-            answer = _present(best, setups[0], layout, objective.sign)
-            extras["minima"] = [
-                {
-                    "x": layout.present(found.run.x),
-                    "value": objective.sign * found.run.value + 0.0,
-                    "count": found.count,
-                }
-                for found in minima
-            ]
+            best, found = search(problem, setups[0], request.starts, request.seed)
+            runs = [best]
+            minima = [LocalMinimum(m.run.x, sign * m.run.value + 0.0, m.count) for m in found]
         else:
             runs = run_all(problem, setups)
             if not math.isfinite(runs[0].value):
                 raise undefined_at(objective, runs[0].x, start_pointer(request, 0))
-            results = [_present(run, setup, layout, objective.sign) for run, setup in zip(runs, setups, strict=True)]
-            index = best_of(runs)
-            best, answer = runs[index], results[index]
-            extras |= {"runs": results, "best": index} if request.runs else {}
+        records = [_record(run, setup, sign) for run, setup in zip(runs, setups, strict=True)]
+        result = DescentResult(request, objective, box, records, best_of(runs), minima, formulas=formulas)
         if "fit" in request.include:
-            extras |= _fit(objective.exact, best, box)
-    return answer | extras
+            result.fit, result.notes = _fit(objective.exact, runs[result.best], box)
+        yield result
 
 
 def _check_starts(request: DescentRequest, objective: Objective, box: Box, setups: list[Setup]) -> None:
@@ -102,7 +95,7 @@ def _check_fit(objective: Objective) -> None:
     enforce("max_multiplications", 4 * n * n * (objective.residual_count + 4 * n), "/include", remedy)
 
 
-def _fit(objective: Objective, run: Run, box: Box) -> Answer:
+def _fit(objective: Objective, run: Run, box: Box) -> tuple[fit.Fit | None, list[Answer]]:
     try:
         with budget.overtime():
             found = fit.statistics(objective, run.x)
@@ -110,9 +103,7 @@ def _fit(objective: Objective, run: Run, box: Box) -> Answer:
         found = None
     if not found:
         detail = "There are no statistics: time ran out, a weight is negative, or a residual has no finite slope."
-        return {"fit": None, "notes": [{"code": "no_fit", "detail": detail}]}
-    layout = objective.compiled.layout
-    labels = layout.labels()
+        return None, [{"code": "no_fit", "detail": detail}]
     cautions = {
         "not_converged": (
             run.ending.status != "converged",
@@ -121,43 +112,24 @@ def _fit(objective: Objective, run: Run, box: Box) -> Answer:
         "on_bound": (box.blocks(run.x, -run.gradient).any(), "The standard errors take no account of the bounds."),
         "no_freedom": (found.degrees_of_freedom < 1, "Standard errors need more residuals than variables."),
     }
-    return {
-        "fit": {
-            "standard_errors": layout.present(found.standard_errors),
-            "correlations": np.ascontiguousarray(found.correlations),
-            "variables": labels,
-            "degrees_of_freedom": found.degrees_of_freedom,
-            "undetermined": [labels[row] for row in np.flatnonzero(found.undetermined)],
-        },
-        "variables": labels,
-        "notes": [{"code": code, "detail": detail} for code, (applies, detail) in cautions.items() if applies],
-    }
+    return found, [{"code": code, "detail": detail} for code, (applies, detail) in cautions.items() if applies]
 
 
-def _as_written(numbers: Array, sign: int) -> Array:
-    return numbers if sign > 0 else 0.0 - numbers
-
-
-def _present(run: Run, setup: Setup, layout: Layout, sign: int) -> Answer:
-    history = run.history
-    result = {
-        "status": run.ending.status,
-        "message": run.ending.message(sign < 0),
-        "optimizer": setup.optimizer,
-        "steps": run.steps,
-        "x": layout.present(run.x),
-        "value": sign * run.value + 0.0,
-        "gradient": layout.present(_as_written(run.gradient, sign)),
-        "history": history
-        and {
-            "step": history.step,
-            "x": layout.present(history.x),
-            "value": _as_written(history.value, sign),
-            "gradient_norm": history.gradient_norm,
-        },
-    }
-    if "lr" in setup.settings:
-        result["lr"] = setup.settings["lr"]
+def _record(run: Run, setup: Setup, sign: int) -> RunRecord:
+    message, gradient, history = run.ending.message(sign < 0), run.gradient, run.history
     if run.suggested_lr:
-        result |= {"suggested_lr": run.suggested_lr, "message": f"{result['message']} Try {run.suggested_lr:g}."}
-    return result
+        message += f" Try {run.suggested_lr:g}."
+    if sign < 0:
+        gradient, history = 0.0 - gradient, history and dataclasses.replace(history, value=0.0 - history.value)
+    return RunRecord(
+        status=run.ending.status,
+        message=message,
+        optimizer=setup.optimizer,
+        lr=setup.settings.get("lr"),
+        steps=run.steps,
+        x=run.x,
+        value=sign * run.value + 0.0,
+        gradient=gradient,
+        history=history,
+        suggested_lr=run.suggested_lr,
+    )

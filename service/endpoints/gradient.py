@@ -1,5 +1,9 @@
 """POST /gradient"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
 import numpy as np
 
 from service import budget
@@ -12,10 +16,50 @@ from service.endpoints.fields import Points
 from service.endpoints.requests import GradientRequest
 from service.errors import RequestError
 from service.formula.layout import Layout
+from service.kernels.objective import Objective
 from service.limits import enforce
 
 
-def read_points(request: GradientRequest) -> tuple[Points, str]:
+@dataclass
+class GradientResult:
+    """The first axis of each array runs over the points. NaN stands where there is no value or derivative."""
+
+    request: GradientRequest
+    objective: Objective
+    points: Array
+    values: Array
+    gradients: Array
+    hessians: Array | None
+    notes: list[Answer]
+    formulas: Answer | None
+
+    @property
+    def layout(self) -> Layout:
+        return self.objective.compiled.layout
+
+    def as_json(self) -> Answer:
+        layout, many = self.layout, self.request.points is not None
+        answer = {
+            "value": self.values if many else self.values.item(),
+            "gradient": self._each_gradient() if many else layout.present(self.gradients[0]),
+            "notes": self.notes,
+        }
+        if self.hessians is not None:
+            hessians = np.ascontiguousarray(self.hessians)
+            answer |= {"hessian": hessians if many else hessians[0], "variables": layout.labels()}
+        if self.formulas:
+            answer["formulas"] = self.formulas
+        return answer
+
+    def _each_gradient(self) -> object:
+        layout, undefined = self.layout, np.isnan(self.values)
+        if layout.form != "object" and not undefined.any():
+            return layout.present(self.gradients)
+        rows = zip(self.gradients, undefined.tolist(), strict=True)
+        return [None if gap else layout.present(row) for row, gap in rows]
+
+
+def _read_points(request: GradientRequest) -> tuple[Points, str]:
     """The points, and the pointer to the first."""
     if request.at is not None and request.points is None:
         return [request.at], "/at"
@@ -31,8 +75,9 @@ def _stack(layout: Layout, points: Points) -> Array:
     return points.T
 
 
-def gradient(request: GradientRequest) -> Answer:
-    points, pointer = read_points(request)
+@contextmanager
+def gradient(request: GradientRequest) -> Iterator[GradientResult]:
+    points, pointer = _read_points(request)
     many, with_hessian = request.points is not None, "hessian" in request.include
     with bind(request, points[0], pointer) as objective:
         layout = objective.compiled.layout
@@ -49,26 +94,11 @@ def gradient(request: GradientRequest) -> Answer:
             if not many and np.isnan(found.values[0]):
                 raise undefined_at(objective, x[:, 0], pointer)
             remarks += notes.missing_notes(objective, x, found.values, found.outcomes, many)
+        if found.hessians is not None and np.isnan(found.hessians).any():
+            detail = "A second derivative that is null does not exist there, or could not be determined."
+            remarks.append({"code": "hessian_incomplete", "detail": detail})
+        formulas = gradient_formulas(objective) if "formulas" in request.include else None
         # Adding zero turns -0.0 into 0.0.
-        slopes = found.gradients.T + 0.0
-        answer = {
-            "value": found.values + 0.0 if many else float(found.values[0]) + 0.0,
-            "gradient": _for_each_point(layout, slopes, found.values) if many else layout.present(slopes[0]),
-            "notes": remarks,
-        }
-        if found.hessians is not None:
-            hessians = np.ascontiguousarray(found.hessians.T + 0.0)
-            answer |= {"hessian": hessians if many else hessians[0], "variables": layout.labels()}
-            if np.isnan(hessians).any():
-                detail = "A second derivative that is null does not exist there, or could not be determined."
-                remarks.append({"code": "hessian_incomplete", "detail": detail})
-        if "formulas" in request.include:
-            answer["formulas"] = gradient_formulas(objective)
-    return answer
-
-
-def _for_each_point(layout: Layout, slopes: Array, values: Array) -> object:
-    undefined = np.isnan(values)
-    if layout.form != "object" and not undefined.any():
-        return layout.present(slopes)
-    return [None if gap else layout.present(row) for row, gap in zip(slopes, undefined.tolist(), strict=True)]
+        values, slopes = found.values + 0.0, found.gradients.T + 0.0
+        hessians = None if found.hessians is None else found.hessians.T + 0.0
+        yield GradientResult(request, objective, x.T, values, slopes, hessians, remarks, formulas)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from service.arrays import Array
-from service.descent.box import Box
 from service.endpoints.view import View
 from service.figures import framing
 from service.figures.axis import LARGEST, Axis, Span
@@ -110,11 +109,11 @@ def grid(x: Span, y: Span, columns: int, rows: int) -> Array:
     return np.array(np.meshgrid(x.spread(columns), y.spread(rows))).reshape(2, -1)
 
 
-def fence(panel: Panel, box: Box) -> list[Mark]:
+def fence(panel: Panel, low: Array, high: Array) -> list[Mark]:
     """Dashed lines on the bounds of the panel's one or two variables, and a veil over what lies outside."""
     x, y = panel.x.span.widened(1.1), panel.y.span.widened(1.1)
-    left, right = np.clip([box.low[0], box.high[0]], x.low, x.high)
-    bottom, top = np.clip([box.low[1], box.high[1]], y.low, y.high) if len(box.low) > 1 else (y.low, y.high)
+    left, right = np.clip([low[0], high[0]], x.low, x.high)
+    bottom, top = np.clip([low[1], high[1]], y.low, y.high) if len(low) > 1 else (y.low, y.high)
     if (left, right, bottom, top) == (x.low, x.high, y.low, y.high):
         return []
     outside = [

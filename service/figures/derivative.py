@@ -1,19 +1,15 @@
 """The chart of /derivative: the curve, the point and its tangent."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from service.arrays import Array
-from service.endpoints.answers import Answer
-from service.endpoints.derivative import read_at
-from service.endpoints.requests import DerivativeRequest
+from service.endpoints.derivative import DerivativeResult
 from service.endpoints.view import View
 from service.figures import framing
 from service.figures.axis import Axis, Span, number
 from service.figures.backdrop import broken_at_jumps, curve_panel
 from service.figures.chart import ACCENT, Chart, Dots, Line, Panel, name_point
-from service.figures.sampler import layout_of, sampling
+from service.figures.sampler import Sampler
 from service.figures.trails import evenly
 
 MOST_TANGENTS = 8
@@ -21,21 +17,15 @@ MOST_POINTS = 800
 MOST_DOTS = 60
 
 
-def chart(endpoint: Callable[[DerivativeRequest], Answer], request: DerivativeRequest, view: View) -> Chart:
-    form, numbers = read_at(request)
-    (name,) = layout_of(request, form, "/at").labels()
-    answer = endpoint(request)
-    at = numbers.ravel()
-    shown = np.argsort(at)[evenly(len(at), MOST_POINTS)]
-    at, values, slopes, derivatives = (
-        np.atleast_1d(np.asarray(column, float))[shown]
-        for column in (at, answer["value"], answer["tangent"]["slope"], answer["derivative"])
-    )
+def chart(result: DerivativeResult, view: View) -> Chart:
+    request, sampler, total = result.request, Sampler(result.objective), len(result.at)
+    name = result.objective.compiled.layout.label(0)
+    shown = np.argsort(result.at)[evenly(total, MOST_POINTS)]
+    at, values, slopes, derivatives = np.array([result.at, result.values, result.slopes, result.derivatives])[:, shown]
     few = len(at) <= MOST_TANGENTS
-    with sampling(request, form, "/at") as sampler:
-        extent = at if at[0] < at[-1] else framing.surroundings(sampler, at[:1], np.ones(1))
-        x = Span.holding(extent, 0.25 if few and extent is at else 0.02)
-        panel = curve_panel(sampler, x, name, np.array([at, values]), values if few else values[:0], view)
+    extent = at if at[0] < at[-1] else framing.surroundings(sampler, at[:1], np.ones(1))
+    x = Span.holding(extent, 0.25 if few and extent is at else 0.02)
+    panel = curve_panel(sampler, x, name, np.array([at, values]), values if few else values[:0], view)
     what = "derivative" if request.order == 1 else f"order-{request.order} derivative"
     if few:
         half_length = panel.x.span.width * (1 if len(at) == 1 else 0.12)
@@ -45,10 +35,10 @@ def chart(endpoint: Callable[[DerivativeRequest], Answer], request: DerivativeRe
                 panel.marks.append(Line(place + ends, value + slope * ends, ACCENT, "tangent"))
     if len(at) <= MOST_DOTS:
         panel.marks.append(Dots(at, values, ACCENT, size=9 if few else 5))
-    if numbers.size > 1:
+    if total > 1:
         panels = [panel] if few else [panel, _derivative_panel(panel.x, at, derivatives, what)]
-        count = np.isfinite(slopes if few else np.asarray(answer["derivative"], float)).sum()
-        where = f"{count:,} of " * int(count < numbers.size) + f"{numbers.size:,} points"
+        count = np.isfinite(slopes if few else result.derivatives).sum()
+        where = f"{count:,} of " * int(count < total) + f"{total:,} points"
         return Chart(request.function, f"{'Tangents' if few else what.capitalize()} at {where}", panels)
     found = f"{what} {number(derivatives[0])}" if np.isfinite(derivatives[0]) else f"no {what}"
     return Chart(request.function, f"At {name_point([name], at)}: value {number(values[0])}, {found}", [panel])

@@ -1,15 +1,11 @@
 """The chart of /descent: where the runs went, beside how the value fell."""
 
-from collections.abc import Callable
 from operator import attrgetter
 
 import numpy as np
 
 from service.arrays import Array
-from service.descent.box import Box
-from service.endpoints.answers import Answer
-from service.endpoints.requests import DescentRequest
-from service.endpoints.setups import first_start, read_box
+from service.endpoints.descent_result import DescentResult
 from service.endpoints.view import View
 from service.figures import framing
 from service.figures.axis import LARGEST, Span, number
@@ -29,51 +25,46 @@ from service.figures.chart import (
 )
 from service.figures.fitted import fit_panel
 from service.figures.progress import progress_panel
-from service.figures.sampler import Sampler, flat_rows, layout_of, sampling
-from service.figures.trails import Trail, framed, trails_of, with_history
-from service.formula.layout import Layout
+from service.figures.sampler import Sampler
+from service.figures.trails import Trail, framed, trails_of
 
 # Room beyond the end of a run, as a fraction of the way travelled, so that a minimum is seen from all sides.
 ROOM = 0.35
 
 
-def chart(endpoint: Callable[[DescentRequest], Answer], request: DescentRequest, view: View) -> Chart:
-    layout = layout_of(request, *first_start(request))
-    answer = endpoint(with_history(request))
-    trails = trails_of(request, answer)
+def chart(result: DescentResult, view: View) -> Chart:
+    request, sampler, trails = result.request, Sampler(result.objective), trails_of(result)
     first = None
-    if layout.size <= 2 or len(request.data) > 1:
-        with sampling(request, *first_start(request)) as sampler:
-            first = sampler.attempt(lambda objective: fit_panel(objective, trails, view), None)
-            # The fitted curve, if one is drawn, already names the run.
-            if first and len(trails) == 1 and any(mark.label.endswith(trails[0].label) for mark in first.marks):
-                trails[0].label = ""
-            if not first and layout.size <= 2:
-                first = _path_panel(sampler, request, answer, layout, trails, view)
+    if len(request.data) > 1:
+        first = sampler.attempt(lambda objective: fit_panel(objective, trails, view), None)
+    # The fitted curve, if one is drawn, already names the run.
+    if first and len(trails) == 1 and any(mark.label.endswith(trails[0].label) for mark in first.marks):
+        trails[0].label = ""
+    if not first and result.layout.size <= 2:
+        first = _path_panel(sampler, result, trails, view)
     panels = [progress_panel(trails, "value", attrgetter("value"), None if first else view)]
     panels = (
         [first, *panels] if first else [*panels, progress_panel(trails, "gradient norm", attrgetter("gradient_norm"))]
     )
-    return Chart(request.function, _verdict(request, answer, layout), panels)
+    return Chart(request.function, _verdict(result), panels)
 
 
-def _verdict(request: DescentRequest, answer: Answer, layout: Layout) -> str:
-    text = f"{answer['status']} after {answer['steps']:,} step{'s' * (answer['steps'] != 1)}"
+def _verdict(result: DescentResult) -> str:
+    request, layout, run = result.request, result.layout, result.best_run
+    text = f"{run.status} after {run.steps:,} step{'s' * (run.steps != 1)}"
     if count := len(request.runs or []) or request.starts:
         text = f"Best of {count:,} {'run' if request.runs else 'start'}{'s' * (count > 1)}: {text}"
-    text += f", value {number(answer['value'])}"
+    text += f", value {number(run.value)}"
     if layout.size <= MOST_NAMED_NUMBERS:
-        text += f" at {name_point(layout.labels(), flat_rows(answer['x'], 1)[0])}"
+        text += f" at {name_point(layout.labels(), run.x)}"
     return text
 
 
-def _path_panel(
-    sampler: Sampler, request: DescentRequest, answer: Answer, layout: Layout, trails: list[Trail], view: View
-) -> Panel:
+def _path_panel(sampler: Sampler, result: DescentResult, trails: list[Trail], view: View) -> Panel:
     """Steps on the curve for one variable, and over contours for two."""
-    box, sign = read_box(request, layout), -1 if request.maximize else 1
-    minima = np.array([[*flat_rows(found["x"], 1)[0], found["value"]] for found in answer.get("minima", [])])
-    extent = np.array([box.low, box.high]) if request.starts else _extent(sampler, trails, box, sign)
+    request, layout, bounds, sign = result.request, result.layout, result.bounds, result.objective.sign
+    minima = np.array([[*found.x, found.value] for found in result.minima])
+    extent = np.array([bounds.low, bounds.high]) if request.starts else _extent(sampler, result, trails)
     paths = [(trail.x[:, 0], trail.x[:, 1] if layout.size == 2 else trail.value) for trail in trails]
     if layout.size == 2:
         panel = contour_panel(sampler, extent, layout.labels(), view, panel_shape(view, 2), sign)
@@ -82,12 +73,13 @@ def _path_panel(
         values = np.concatenate([*marked, minima[:, -1] if minima.size else []])
         known = np.hstack([*map(np.array, paths), minima.reshape(-1, 2).T])
         panel = curve_panel(sampler, Span.holding(extent), layout.label(0), known, values, view, GREY)
-    panel.marks += fence(panel, box)
+    panel.marks += fence(panel, bounds.low, bounds.high)
     for trail, path in zip(trails, paths, strict=True):
         panel.marks += trail.marks(*path)
     for trail, (x, y) in zip(trails, paths, strict=True):
         if not trail.faint:
-            panel.marks.append(Dots(x[:1], y[:1], INK, "start", 11, "ring"))
+            if trail.step[0] == 0:
+                panel.marks.append(Dots(x[:1], y[:1], INK, "start", 11, "ring"))
             label = "end" if len(trails) == 1 and trail.status != "diverged" else ""
             panel.marks.append(Dots(x[-1:], y[-1:], trail.colour, label, 7.5, "diamond"))
     if len(trails) == 1 and not request.starts:
@@ -107,9 +99,9 @@ def _first_step(panel: Panel, trail: Trail, x: Array, y: Array) -> list[Mark]:
     return [Dots(x[1:2], y[1:2], trail.colour, size=7), Caption(x[1], y[1], f"step {trail.step[1]:,}")]
 
 
-def _extent(sampler: Sampler, trails: list[Trail], box: Box, sign: int) -> Array:
+def _extent(sampler: Sampler, result: DescentResult, trails: list[Trail]) -> Array:
     """Points, as rows, that the frame must hold."""
-    shown = framed(trails)
+    bounds, sign, shown = result.bounds, result.objective.sign, framed(trails)
     points = np.vstack([trail.x[: trail.early_rows] for trail in shown] + [trail.x[:1] for trail in trails])
     # A run that diverges is framed round its start, where the minimum that it overshoots lies.
     goals = [(trail, trail.x[0 if trail.status == "diverged" else -1]) for trail in shown]
@@ -118,7 +110,7 @@ def _extent(sampler: Sampler, trails: list[Trail], box: Box, sign: int) -> Array
         # A run that stopped short is shown with the bottom, or the edge, that it was heading for.
         downhill = framing.unit(-sign * best.slope)
         if np.isfinite(distance := framing.reach(sampler, best.x[-1], downhill).turn):
-            goals.append((best, box.clip(best.x[-1] + distance * downhill)))
+            goals.append((best, bounds.clip(best.x[-1] + distance * downhill)))
     points = np.clip(np.vstack([points, *(goal for _, goal in goals)]), -LARGEST, LARGEST)
     travelled = np.ptp(points, axis=0)
     if (travelled <= 1e-6 * np.abs(points).max(axis=0)).all() and (best.status != "converged" or not travelled.any()):
@@ -126,5 +118,6 @@ def _extent(sampler: Sampler, trails: list[Trail], box: Box, sign: int) -> Array
     ways = [(goal, np.ptp(np.vstack([trail.x[: trail.early_rows], goal]), axis=0)) for trail, goal in goals]
     room = [goal + side * ROOM * way for goal, way in ways for side in (-1, 1)]
     middle = points.min(axis=0) + travelled / 2
-    near_bounds = [np.where(np.abs(side - middle) <= 1.5 * travelled, side, middle) for side in (box.low, box.high)]
+    sides = np.array([bounds.low, bounds.high])
+    near_bounds = np.where(np.abs(sides - middle) <= 1.5 * travelled, sides, middle)
     return np.vstack([points, *room, *near_bounds, middle - 0.53 * travelled, middle + 0.53 * travelled])

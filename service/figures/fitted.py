@@ -54,7 +54,9 @@ def fit_panel(objective: Objective, trails: list[Trail], view: View) -> Panel | 
     label = "data" if len(dots) == len(given) else f"data ({len(dots):,} of {len(given):,})"
     colour, size = (INK, 7) if len(dots) < 100 else (GREY, 2.5)
     panel.marks.append(Dots(given[dots], observed[dots], colour, label, size))
-    lines = [Line(*broken_at_jumps(places, curves[0], y), GREY, "model at the start", 1.3, dashed=True)]
+    lines = []
+    if trails[-1].step[0] == 0:
+        lines.append(Line(*broken_at_jumps(places, curves[0], y), GREY, "model at the start", 1.3, dashed=True))
     for trail, curve in zip(named, curves[1:], strict=True):
         name = trail.label if len(trails) > 1 else f"fitted by {trail.label}"
         lines.append(Line(*broken_at_jumps(places, curve, y), trail.colour, name))

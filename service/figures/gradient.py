@@ -1,22 +1,18 @@
 """The chart of /gradient: contours with downhill arrows for two variables, and otherwise bars."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from service.arrays import Array
-from service.endpoints.answers import Answer
-from service.endpoints.binding import flatten
-from service.endpoints.gradient import read_points
-from service.endpoints.requests import GradientRequest
+from service.endpoints.gradient import GradientResult
 from service.endpoints.view import View
 from service.errors import shorten
 from service.figures import framing
 from service.figures.axis import Axis, Span, number
 from service.figures.backdrop import contour_panel, grid
 from service.figures.chart import ACCENT, BLUE, INK, Arrows, Boxes, Caption, Chart, Dots, Panel, name_point, panel_shape
-from service.figures.sampler import Sampler, flat_rows, layout_of, sampling
+from service.figures.sampler import Sampler
 from service.figures.trails import evenly
 from service.formula.layout import Layout
 
@@ -27,20 +23,15 @@ MOST_BARS = 300
 CAPTION_ROOM = 85
 
 
-def chart(endpoint: Callable[[GradientRequest], Answer], request: GradientRequest, view: View) -> Chart:
-    points, pointer = read_points(request)
-    layout = layout_of(request, points[0], pointer)
-    answer = endpoint(request)
-    values, given = np.atleast_1d(answer["value"]), answer["gradient"] if request.at is None else [answer["gradient"]]
+def chart(result: GradientResult, view: View) -> Chart:
+    request, layout, points, values = result.request, result.layout, result.points, result.values
     shown = evenly(len(points), MOST_POINTS) if layout.size == 2 else [int(np.isfinite(values).argmax())]
-    slopes = np.vstack([np.full(layout.size, np.nan) if given[i] is None else flat_rows(given[i], 1) for i in shown])
+    x, slopes = points[shown], result.gradients[shown]
     subtitle = f"value {number(values[shown[0]])}"
     if layout.size != 2:
         which = f"At point {shown[0]} of {len(points):,}: {subtitle}" if len(points) > 1 else subtitle.capitalize()
         return Chart(request.function, which, [_bars(layout, slopes[0], view)])
-    x = np.array([flatten(layout, points[i], pointer) for i in shown])
-    with sampling(request, points[0], pointer) as sampler:
-        panel = _field(sampler, layout, x, slopes, view)
+    panel = _field(Sampler(result.objective), layout, x, slopes, view)
     if len(points) > 1:
         return Chart(request.function, f"Downhill from {len(points):,} points", [panel])
     found = f"gradient ({number(slopes[0, 0])}, {number(slopes[0, 1])})"

@@ -4,24 +4,30 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from service import budget
-from service.endpoints.answers import Answer
-from service.endpoints.requests import DerivativeRequest, DescentRequest, FormulaRequest, GradientRequest
+from service.endpoints.answers import EndpointFunction
+from service.endpoints.derivative import DerivativeResult
+from service.endpoints.descent_result import DescentResult, with_history
+from service.endpoints.gradient import GradientResult
+from service.endpoints.requests import DescentRequest, FormulaRequest
 from service.endpoints.view import View
 from service.figures import derivative, descent, gradient
 from service.figures.chart import Chart
 
-_CHARTS: dict[type, Callable[..., Chart]] = {
-    DerivativeRequest: derivative.chart,
-    GradientRequest: gradient.chart,
-    DescentRequest: descent.chart,
+_CHARTS: dict[type, Callable[[Any, View], Chart]] = {
+    DerivativeResult: derivative.chart,
+    GradientResult: gradient.chart,
+    DescentResult: descent.chart,
 }
 
 
-def chart_of(endpoint: Callable[[Any], Answer], request: FormulaRequest) -> Chart:
-    return _CHARTS[type(request)](endpoint, request, request.view or View())
+def chart_of(endpoint: EndpointFunction, request: FormulaRequest) -> Chart:
+    request = with_history(request) if isinstance(request, DescentRequest) else request
+    # The endpoint may have run to its deadline.
+    with endpoint(request) as result, budget.overtime():
+        return _CHARTS[type(result)](result, request.view or View())
 
 
-def render(file_type: Literal["svg", "png"], endpoint: Callable[[Any], Answer], request: FormulaRequest) -> bytes:
+def render(file_type: Literal["svg", "png"], endpoint: EndpointFunction, request: FormulaRequest) -> bytes:
     # Matplotlib would double a worker's start-up time, and many workers never draw. It loads before the work, so
     # that the server's deadline covers it.
     with budget.server_time():

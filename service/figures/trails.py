@@ -1,4 +1,4 @@
-"""The runs of a descent's answer that a figure shows, each thinned to what can be seen, with a colour and a name."""
+"""The runs of a descent that a figure shows, each thinned to what can be seen, with a colour and a name."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.arrays import Array
-from service.endpoints.answers import Answer
+from service.endpoints.descent_result import DescentResult, RunRecord
 from service.endpoints.requests import DescentRequest
 from service.figures.axis import number
 from service.figures.chart import GREY, MOST_NAMED_NUMBERS, RUN_COLOURS, Dots, Line, Mark
-from service.figures.sampler import flat_rows
 
 MOST_FAINT_RUNS = 40
 ROWS, FAINT_ROWS = 300, 30
@@ -53,32 +52,27 @@ class Trail:
         return int(away.argmax()) + 1 if away.any() else len(self.x)
 
 
-def with_history(request: DescentRequest) -> DescentRequest:
-    """A figure or a table is of the history, so it has one even if the request asks for none."""
-    return request.model_copy(update={"history_every": request.history_every or None})
-
-
 def evenly(count: int, most: int) -> list[int]:
     """At most this many of `count` indices, with the first and the last."""
     indices: list[int] = np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
     return indices
 
 
-def trails_of(request: DescentRequest, answer: Answer) -> list[Trail]:
+def trails_of(result: DescentResult) -> list[Trail]:
     """In the order of drawing. Of many runs, the best is shown over an even sample, coloured by status."""
-    runs = answer.get("runs")
-    if not runs:
-        return [_trail(answer, RUN_COLOURS[0], _settings(answer))]
+    request, runs, best = result.request, result.runs, result.best_run
+    if not request.runs:
+        return [_trail(best, RUN_COLOURS[0], _settings(best))]
     if len(runs) <= len(RUN_COLOURS):
         trails = list(map(_trail, runs, RUN_COLOURS, _names(request, runs)))
         # These cross the whole panel, and would hide the others.
         return sorted(trails, key=lambda trail: (trail.status != "diverged", trail.status != "oscillating"))
-    counts = Counter(run["status"] for run in runs)
+    counts = Counter(run.status for run in runs)
     trails = [
-        _trail(run, _STATUS_COLOURS.get(run["status"], GREY), f"{run['status']}: {counts[run['status']]:,}", True)
+        _trail(run, _STATUS_COLOURS.get(run.status, GREY), f"{run.status}: {counts[run.status]:,}", True)
         for run in (runs[index] for index in evenly(len(runs), MOST_FAINT_RUNS))
     ]
-    return [*trails, _trail(answer, RUN_COLOURS[0], f"best: {_settings(answer)}")]
+    return [*trails, _trail(best, RUN_COLOURS[0], f"best: {_settings(best)}")]
 
 
 def framed(trails: list[Trail]) -> list[Trail]:
@@ -86,33 +80,33 @@ def framed(trails: list[Trail]) -> list[Trail]:
     return [trail for trail in trails if trail.status != "diverged"] or trails
 
 
-def _trail(run: Answer, colour: str, label: str, faint: bool = False) -> Trail:
-    history = run["history"]
-    count, most = len(history["step"]), FAINT_ROWS if faint else ROWS
+def _trail(run: RunRecord, colour: str, label: str, faint: bool = False) -> Trail:
+    history = run.known_steps()
+    count, most = len(history.step), FAINT_ROWS if faint else ROWS
     # The first steps are the long ones. Later ones are kept in pairs, since an even stride can hide a zigzag.
     spread = np.append(evenly(count, most), np.geomspace(1, count, most).astype(int))
     rows = np.unique(np.concatenate([np.arange(most), spread, spread + 1]).clip(0, count - 1))
-    x = flat_rows(history["x"], count)
+    x = history.x
     return Trail(
-        status=run["status"],
-        step=history["step"][rows],
+        status=run.status,
+        step=history.step[rows],
         x=x[rows] if x.shape[1] <= 2 else x[[0, -1]],
-        value=history["value"][rows],
-        gradient_norm=history["gradient_norm"][rows],
-        slope=flat_rows(run["gradient"], 1)[0],
+        value=history.value[rows],
+        gradient_norm=history.gradient_norm[rows],
+        slope=run.gradient,
         colour=colour,
         label=label,
         faint=faint,
     )
 
 
-def _settings(run: Answer) -> str:
-    return f"{run['optimizer']}" + (f", lr {number(run['lr'])}" if "lr" in run else "")
+def _settings(run: RunRecord) -> str:
+    return run.optimizer + ("" if run.lr is None else f", lr {number(run.lr)}")
 
 
-def _names(request: DescentRequest, runs: list[Answer]) -> list[str]:
+def _names(request: DescentRequest, runs: list[RunRecord]) -> list[str]:
     """Each run by its settings, by whatever else sets it apart, and by how it ended."""
-    starts = [flat_rows(run["history"]["x"], len(run["history"]["step"]))[0] for run in runs]
+    starts = [run.known_steps().x[0] for run in runs]
     starts_differ = any((start != starts[0]).any() for start in starts)
     names = []
     for index, (run, own, start) in enumerate(zip(runs, request.runs or [], starts, strict=True)):
@@ -122,6 +116,6 @@ def _names(request: DescentRequest, runs: list[Answer]) -> list[str]:
             place = ", ".join(number(value, 3) for value in start[:MOST_NAMED_NUMBERS])
             place += ", …" * (len(start) > MOST_NAMED_NUMBERS)
             name += f" from ({place})" if len(start) > 1 else f" from {place}"
-        name += f": {run['status']}"
+        name += f": {run.status}"
         names.append(f"{name} (run {index})" if name in names else name)
     return names

@@ -1,0 +1,121 @@
+"""What /descent found. Values and gradients are those of the formula as written, also for a climb."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from service.arrays import Array
+from service.descent.box import Box
+from service.descent.fit import Fit
+from service.descent.history import History
+from service.descent.verdict import Status
+from service.endpoints.answers import Answer
+from service.endpoints.requests import DescentRequest
+from service.formula.layout import Layout
+from service.kernels.objective import Objective
+
+
+@dataclass(slots=True)
+class RunRecord:
+    status: Status
+    message: str
+    optimizer: str
+    lr: float | None
+    steps: int
+    x: Array
+    value: float
+    gradient: Array
+    history: History | None
+    suggested_lr: float | None
+
+    def known_steps(self) -> History:
+        """The history; for a run that kept none, its last step alone."""
+        return self.history or History(
+            step=np.array([self.steps]),
+            x=self.x[None],
+            value=np.array([self.value]),
+            gradient_norm=np.hypot.reduce(np.abs(self.gradient), keepdims=True),
+        )
+
+    def as_json(self, layout: Layout) -> Answer:
+        history = self.history
+        answer = {
+            "status": self.status,
+            "message": self.message,
+            "optimizer": self.optimizer,
+            "steps": self.steps,
+            "x": layout.present(self.x),
+            "value": self.value,
+            "gradient": layout.present(self.gradient),
+            "history": history
+            and {
+                "step": history.step,
+                "x": layout.present(history.x),
+                "value": history.value,
+                "gradient_norm": history.gradient_norm,
+            },
+        }
+        if self.lr is not None:
+            answer["lr"] = self.lr
+        if self.suggested_lr:
+            answer["suggested_lr"] = self.suggested_lr
+        return answer
+
+
+@dataclass
+class LocalMinimum:
+    x: Array
+    value: float
+    count: int  # of the starts that led here
+
+
+@dataclass
+class DescentResult:
+    request: DescentRequest
+    objective: Objective
+    bounds: Box
+    runs: list[RunRecord]  # one for each of the request's `runs`, or else just one
+    best: int = 0
+    minima: list[LocalMinimum] = field(default_factory=list)
+    fit: Fit | None = None
+    formulas: Answer | None = None
+    notes: list[Answer] = field(default_factory=list)
+
+    @property
+    def layout(self) -> Layout:
+        return self.objective.compiled.layout
+
+    @property
+    def best_run(self) -> RunRecord:
+        return self.runs[self.best]
+
+    def as_json(self) -> Answer:
+        layout = self.layout
+        runs = [run.as_json(layout) for run in self.runs]
+        answer = runs[self.best] | {"notes": self.notes}
+        if self.formulas:
+            answer["formulas"] = self.formulas
+        if self.request.starts:
+            answer["minima"] = [{"x": layout.present(m.x), "value": m.value, "count": m.count} for m in self.minima]
+        if self.request.runs:
+            answer |= {"runs": runs, "best": self.best}
+        if "fit" in self.request.include:
+            answer |= _fit_json(self.fit, layout) if self.fit else {"fit": None}
+        return answer
+
+
+def _fit_json(fit: Fit, layout: Layout) -> Answer:
+    labels = layout.labels()
+    statistics = {
+        "standard_errors": layout.present(fit.standard_errors),
+        "correlations": np.ascontiguousarray(fit.correlations),
+        "variables": labels,
+        "degrees_of_freedom": fit.degrees_of_freedom,
+        "undetermined": [labels[row] for row in np.flatnonzero(fit.undetermined)],
+    }
+    return {"fit": statistics, "variables": labels}
+
+
+def with_history(request: DescentRequest) -> DescentRequest:
+    """A figure or a table is of the history, so it has one even if the request asks for none."""
+    return request.model_copy(update={"history_every": request.history_every or None})
