@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from time import monotonic, thread_time
+from typing import TypeVar
 
 import numpy as np
 
 # What a timed-out answer may still take, for work that it cannot do without.
 OVERTIME_SECONDS = 0.4
+
+T = TypeVar("T")
 
 
 class OutOfTimeError(Exception):
@@ -34,7 +37,7 @@ class Budget:
     def cancel(self) -> None:
         self.deadline = -math.inf
 
-    def run(self, job: Callable[[], bytes]) -> bytes:
+    def run(self, job: Callable[[], T]) -> T:
         self.started, self.processor_started = monotonic(), thread_time()
         token = _current.set(self)
         try:

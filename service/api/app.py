@@ -1,43 +1,79 @@
-"""The application: the gateway, and behind it FastAPI with the routes that take no formula."""
+"""The FastAPI application: its middleware, routes and error handlers."""
 
-from fastapi import FastAPI, Request
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.middleware import Middleware
+from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
-from starlette.types import ASGIApp
+from starlette.middleware.errors import ServerErrorMiddleware
 
-from service.api import metrics, openapi, page, problems
+from service import __version__
+from service.api import openapi, page, problems, routes
+from service.api.admission import Admission
 from service.api.endpoint import ENDPOINTS
-from service.api.gateway import Gateway
-from service.limits import LIMITS, Limits
+from service.api.middleware import AccessLog, LingeringClose, PathPrefix, RequireKey
 from service.settings import SETTINGS, Settings
 
 
-def create_app(settings: Settings = SETTINGS) -> ASGIApp:
-    app = FastAPI(docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.openapi = openapi.document  # type: ignore[method-assign]
+class Application(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        openapi.complete(document)
+        return document
+
+
+def create_app(settings: Settings = SETTINGS) -> FastAPI:
+    app = Application(
+        title="descent-service",
+        version=__version__,
+        description="Send a formula as text, and get its derivatives, a descent to its minimum or its fit to data.",
+        license_info={"name": "MIT", "identifier": "MIT"},
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        separate_input_output_schemas=False,
+        generate_unique_id_function=lambda route: route.name,
+        middleware=_middleware(settings),
+        exception_handlers={problems.ProblemError: _refuse, HTTPException: _refuse_route},
+    )
+    app.state.admission = Admission(settings)
+    for path, endpoint in ENDPOINTS.items():
+        routes.add_formula_route(app, path, endpoint)
+    routes.add_operations_routes(app)
     page.mount(app)
+    return app
 
-    @app.get("/health")
-    async def health() -> openapi.Health:
-        return openapi.Health(status="ok")
 
-    @app.get("/limits")
-    async def limits() -> Limits:
-        return LIMITS
+def _middleware(settings: Settings) -> list[Middleware]:
+    """The outermost comes first."""
+    stack = [Middleware(PathPrefix, settings.root_path)] if settings.root_path else []
+    stack += [Middleware(AccessLog), Middleware(LingeringClose)]
+    if settings.cors_origins:
+        cors = Middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["Authorization", "X-Request-ID"],
+            expose_headers=["Retry-After", "X-Request-ID"],
+        )
+        stack.append(cors)
+    if settings.api_key is not None:
+        stack.append(Middleware(RequireKey, settings.api_key.get_secret_value()))
+    # FastAPI's own is outside all of these, where a 500 would get no request id and no CORS header.
+    return [*stack, Middleware(ServerErrorMiddleware, handler=_fail)]
 
-    @app.get("/metrics")
-    async def read_metrics() -> Response:
-        return Response(metrics.exposition(), media_type=metrics.MEDIA_TYPE)
 
-    @app.exception_handler(HTTPException)
-    async def refuse(_: Request, error: HTTPException) -> Response:
-        if error.status_code == 405:
-            return problems.wrong_method((error.headers or {}).get("Allow", "GET")).response()
-        detail = f"There is nothing at this path. POST to {', '.join(ENDPOINTS)}; /docs describes them."
-        return problems.refusal(404, "no_such_route", detail).response()
+async def _refuse(_: Request, problem: problems.ProblemError) -> Response:
+    return problem.response()
 
-    @app.exception_handler(Exception)
-    async def fail(_: Request, error: Exception) -> Response:
-        return problems.internal().response()
 
-    return Gateway(app, settings)
+async def _refuse_route(_: Request, error: HTTPException) -> Response:
+    if error.status_code == 405:
+        return problems.wrong_method((error.headers or {}).get("Allow", "GET")).response()
+    detail = f"There is nothing at this path. POST to {', '.join(ENDPOINTS)}; /docs describes them."
+    return problems.refusal(404, "no_such_route", detail).response()
+
+
+async def _fail(_: Request, error: Exception) -> Response:
+    return problems.internal().response()

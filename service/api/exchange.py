@@ -1,18 +1,24 @@
-"""One request to a formula endpoint, from its first byte to its answer's last."""
+"""One request to a formula endpoint: its body, its jobs, and the reply that carries its answer."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from functools import partial
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from functools import cached_property, partial
 from time import monotonic
+from typing import Any, TypeVar
 
 import orjson
-from starlette.types import Receive, Scope, Send
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope
 
-from service import budget
 from service.api import forms, problems
-from service.api.admission import Admission
+from service.api.admission import Ticket
 from service.api.endpoint import Endpoint
+from service.api.negotiation import negotiate
 from service.api.problems import ProblemError, refusal
 from service.budget import Budget
 from service.limits import LIMITS
@@ -23,133 +29,163 @@ IN_PLACE_SECONDS, IN_PLACE_SECONDS_WHEN_BUSY = 0.016, 0.003
 PROGRESS_SECONDS = 0.25
 # A larger answer goes out in pieces, as fast as the client reads.
 PIECE_BYTES = 2**20
-LINGER_SECONDS = 0.5
+_VARY = {"Vary": "Accept"}
+
+T = TypeVar("T")
 
 
-class ClientLeftError(Exception):
-    pass
+class ValidatedRequest(Request):
+    """Hands FastAPI a model that is validated already, since FastAPI would decode and validate on the event loop."""
+
+    def __init__(self, scope: Scope, model: BaseModel):
+        super().__init__(scope)
+        self._model = model
+
+    @property
+    def headers(self) -> Headers:
+        # FastAPI asks for `json` only under this type, and `curl -d` sends another.
+        headers = super().headers.mutablecopy()
+        headers["content-type"] = forms.JSON
+        return headers
+
+    async def body(self) -> bytes:
+        return b"{}"
+
+    async def json(self) -> BaseModel:
+        return self._model
 
 
 class Exchange:
-    def __init__(self, endpoint: Endpoint, admission: Admission, scope: Scope, receive: Receive, send: Send):
+    """Jobs run on the event loop, where a heavy one raises `TooHeavyError`, until `take_slot` has been called."""
+
+    def __init__(self, endpoint: Endpoint, ticket: Ticket, scope: Scope, receive: Receive):
         self.endpoint = endpoint
-        self.admission = admission
-        self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self.receive = receive
-        self.send = send
-        self.more_body = True
-        self.streaming = False
+        self.ticket = ticket
+        self._request = Request(scope, receive)
+        self._body = b""
+        self._budget = Budget()
+        self._tasks: list[asyncio.Future[Any]] = []
 
-    async def serve(self) -> None:
-        with self.admission.holding() as claim:
-            try:
-                body = await self.read_body(claim)
-                accept = self.headers.get(b"accept", b"").decode("latin-1")
-                media_type = forms.negotiate(accept, tuple(self.endpoint.renderers))
-                content = await self.compute(body, media_type)
-                if len(content) > PIECE_BYTES:
-                    claim(len(content))
-            except ProblemError as problem:
-                # Its frames hold the whole request, in a cycle that only a full garbage collection would free.
-                await self.refuse(problem.with_traceback(None))
-            except ClientLeftError:
-                pass
-            except Exception:
-                await self.refuse(problems.internal())
-                raise
-            else:
-                await self.reply(200, media_type, content)
+    @cached_property
+    def media_type(self) -> str:
+        return negotiate(",".join(self._request.headers.getlist("accept")), tuple(self.endpoint.renderers))
 
-    async def next_piece(self) -> bytes:
-        message = await self.receive()
-        if message["type"] == "http.disconnect":
-            raise ClientLeftError
-        self.more_body = message.get("more_body", False)
-        piece: bytes = message.get("body", b"")
-        return piece
+    @property
+    def may_run_in_place(self) -> bool:
+        return self.media_type == forms.JSON and len(self._body) <= SMALL_BODY
 
-    async def read_body(self, claim: Callable[[int], None]) -> bytes:
-        _refuse_if_too_large(int(self.headers.get(b"content-length", 0)))
+    async def receive_body(self) -> None:
+        _refuse_if_too_large(int(self._request.headers.get("content-length", 0)))
         # Not a list of pieces, which would cost far more than their bytes if each were one byte long.
-        body = bytearray()
-        try:
-            async with asyncio.timeout(LIMITS.max_seconds):
-                while self.more_body:
-                    piece = await self.next_piece()
+        body, complete = bytearray(), False
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LIMITS.max_seconds), aclosing(self._request.stream()) as pieces:
+                async for piece in pieces:
                     body += piece
                     if len(body) > SMALL_BODY:
-                        claim(len(piece))
+                        self.ticket.claim(len(piece))
                     _refuse_if_too_large(len(body))
-        except TimeoutError:
+            complete = True
+        if not complete:
             detail = f"The body did not arrive within {LIMITS.max_seconds:g} seconds (max_seconds)."
-            raise refusal(408, "body_too_slow", detail) from None
-        return bytes(body)
+            raise refusal(408, "body_too_slow", detail)
+        self._body = bytes(body)
+        allowance = IN_PLACE_SECONDS_WHEN_BUSY if self.ticket.slots_full else IN_PLACE_SECONDS
+        self._budget = Budget(monotonic() + LIMITS.max_seconds, allowance)
 
-    async def compute(self, body: bytes, media_type: str) -> bytes:
-        job = partial(self.endpoint.answer, body, media_type)
-        deadline = monotonic() + LIMITS.max_seconds
-        if len(body) <= SMALL_BODY and media_type == forms.JSON:
-            allowance = IN_PLACE_SECONDS_WHEN_BUSY if self.admission.busy else IN_PLACE_SECONDS
-            with suppress(budget.TooHeavyError):
-                return Budget(deadline, allowance).run(job)
-        allowed = Budget(deadline)
-        work = asyncio.ensure_future(self.admission.run(allowed, job, len(body)))
-        return await self.watch(work, allowed, PROGRESS_SECONDS if media_type == forms.NDJSON else None)
+    async def take_slot(self) -> None:
+        self._budget = Budget(self._budget.deadline)
+        await self._result(self._task(self.ticket.take_slot(len(self._body))))
 
-    async def watch(self, work: "asyncio.Task[bytes]", allowed: Budget, progress_every: float | None) -> bytes:
-        """Waits for the work, and stops it if the client leaves."""
+    async def validated(self, request: Request) -> ValidatedRequest:
+        return ValidatedRequest(request.scope, await self._run(partial(self.endpoint.read, self._body)))
+
+    async def respond(self, request: BaseModel) -> Response:
+        job = partial(self.endpoint.render, request, self.media_type)
+        if self.media_type != forms.NDJSON:
+            return self._response(await self._run(job))
+        work = self._start(job)
+        # Until there is progress to report, a refusal can still have its own status.
+        if first := await self._progress(work):
+            headers = _VARY | {"X-Accel-Buffering": "no"}
+            return StreamingResponse(self._lines(first, work), headers=headers, media_type=forms.NDJSON)
+        return self._response(work.result())
+
+    def close(self) -> None:
+        self._budget.cancel()
+        while self._tasks:
+            task = self._tasks.pop()
+            if not task.cancel() and not task.cancelled():
+                task.exception()
+        self.ticket.close()
+
+    async def _run(self, job: Callable[[], T]) -> T:
+        if self.ticket.has_slot:
+            return await self._result(self._start(job))
+        return self._budget.run(partial(problems.translating, job))
+
+    def _start(self, job: Callable[[], T]) -> "asyncio.Future[T]":
+        return self.ticket.start(partial(self._budget.run, partial(problems.translating, job)))
+
+    def _task(self, awaitable: Awaitable[T]) -> "asyncio.Future[T]":
+        self._tasks.append(task := asyncio.ensure_future(awaitable))
+        return task
+
+    @cached_property
+    def _disconnect(self) -> "asyncio.Future[Any]":
         # The body has been read, so the only message left is that the client has gone.
-        left = asyncio.ensure_future(self.receive())
-        try:
-            while not work.done():
-                await asyncio.wait([work, left], timeout=progress_every, return_when=asyncio.FIRST_COMPLETED)
-                if left.done():
-                    raise ClientLeftError
-                if progress_every and allowed.progress and not (work.done() and work.exception()):
-                    latest, allowed.progress = allowed.progress, None
-                    await self.send_progress(*latest)
-            return work.result()
-        finally:
-            allowed.cancel()
-            left.cancel()
-            if not work.cancel():
-                work.exception()
+        return self._task(self._request.receive())
 
-    async def send_progress(self, step: int, value: float, gradient_norm: float) -> None:
-        """Only the latest step is ever held, so a slow reader just gets fewer lines."""
-        if not self.streaming:
-            self.streaming = True
-            await self.start(200, forms.NDJSON, {"X-Accel-Buffering": "no"})
-        line = orjson.dumps({"step": int(step), "value": float(value), "gradient_norm": float(gradient_norm)})
-        await self.send_piece(line + b"\n", more=True)
+    async def _wait(self, work: "asyncio.Future[Any]", timeout: float | None = None) -> None:
+        await asyncio.wait([work, self._disconnect], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        if self._disconnect.done():
+            raise ClientDisconnect
 
-    async def start(self, status: int, media_type: str, extra: Mapping[str, str]) -> None:
-        charset = "; charset=utf-8" if media_type.startswith("text/") else ""
-        headers = [(b"content-type", (media_type + charset).encode()), (b"vary", b"Accept")]
-        headers += [(name.lower().encode(), value.encode()) for name, value in extra.items()]
-        await self.send({"type": "http.response.start", "status": status, "headers": headers})
+    async def _result(self, work: "asyncio.Future[T]") -> T:
+        await self._wait(work)
+        return work.result()
 
-    async def send_piece(self, piece: bytes, more: bool) -> None:
-        await self.send({"type": "http.response.body", "body": piece, "more_body": more})
+    async def _progress(self, work: "asyncio.Future[bytes]") -> bytes | None:
+        """The next line, or None once the work is done. Only the latest step is held, so a slow reader gets fewer."""
+        while not work.done():
+            await self._wait(work, PROGRESS_SECONDS)
+            if self._budget.progress and not (work.done() and work.exception()):
+                (step, value, gradient_norm), self._budget.progress = self._budget.progress, None
+                line = {"step": int(step), "value": float(value), "gradient_norm": float(gradient_norm)}
+                return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+        return None
 
-    async def reply(self, status: int, media_type: str, content: bytes, extra: Mapping[str, str] | None = None) -> None:
+    async def _lines(self, line: bytes | None, work: "asyncio.Future[bytes]") -> AsyncIterator[bytes]:
         """Once a stream has begun, the answer or the problem is its last line."""
-        if not self.streaming:
-            await self.start(status, media_type, {"Content-Length": str(len(content)), **(extra or {})})
-        for first in range(0, len(content) or 1, PIECE_BYTES):
-            last = first + PIECE_BYTES
-            await self.send_piece(content[first:last], more=last < len(content) or self.more_body)
+        while line:
+            yield line
+            line = await self._progress(work)
+        try:
+            last = self._held(work.result())
+        except ProblemError as problem:
+            # Its frames hold the whole request, in a cycle that only a full garbage collection would free.
+            last = problem.with_traceback(None).document()
+        except Exception:
+            yield problems.internal().document()
+            raise
+        async for piece in _pieces(last):
+            yield piece
 
-    async def refuse(self, problem: ProblemError) -> None:
-        closing = {"Connection": "close"} if self.more_body else {}
-        await self.reply(problem.status, problems.MEDIA_TYPE, problem.document(), {**problem.headers, **closing})
-        if closing:
-            # Closing with bytes unread resets the connection, and the client may lose the reply (RFC 9112, 9.6).
-            with suppress(TimeoutError, ClientLeftError):
-                async with asyncio.timeout(LINGER_SECONDS):
-                    while self.more_body:
-                        await self.next_piece()
-            await self.send_piece(b"", more=False)
+    def _held(self, content: bytes) -> bytes:
+        if len(content) > PIECE_BYTES:
+            self.ticket.claim(len(content))
+        return content
+
+    def _response(self, content: bytes) -> Response:
+        if len(content) <= PIECE_BYTES:
+            return Response(content, headers=_VARY, media_type=self.media_type)
+        headers = _VARY | {"Content-Length": str(len(content))}
+        return StreamingResponse(_pieces(self._held(content)), headers=headers, media_type=self.media_type)
+
+
+async def _pieces(content: bytes) -> AsyncIterator[bytes]:
+    for first in range(0, len(content), PIECE_BYTES):
+        yield content[first : first + PIECE_BYTES]
 
 
 def _refuse_if_too_large(size: int) -> None:

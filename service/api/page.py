@@ -6,7 +6,7 @@ from pathlib import Path
 import fastapi_offline
 from fastapi import FastAPI
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
 
 STATIC = Path(__file__).with_name("static")
@@ -19,7 +19,7 @@ POLICY = "default-src 'self'; img-src 'self' blob: data:; style-src 'self' 'unsa
 
 def is_page(path: str) -> bool:
     """Whether a browser must be able to load this without the API key, which is typed into the page."""
-    return path in PAGES or path.startswith(ASSETS)
+    return path in PAGES or path == "/docs/" or path.startswith(ASSETS)
 
 
 def mount(app: FastAPI) -> None:
@@ -28,6 +28,8 @@ def mount(app: FastAPI) -> None:
     mimetypes.add_type("text/javascript", ".js")
     for path, name in PAGES.items():
         _add_page(app, path, (STATIC / name).read_bytes())
+    # Relative, like every link of the pages, so that it holds behind any path prefix.
+    app.add_route("/docs/", lambda _: RedirectResponse("../docs"), include_in_schema=False)
     app.mount(ASSETS + "swagger", StaticFiles(directory=SWAGGER))
     app.mount(ASSETS, StaticFiles(directory=STATIC))
 

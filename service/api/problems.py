@@ -1,24 +1,29 @@
 """Errors as RFC 9457 problem documents. They never echo more than a few words of the request."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import ErrorDetails
 from starlette.responses import Response
 
+from service.budget import OutOfTimeError
 from service.endpoints.fields import TAGS
 from service.errors import RequestError, pointer_to
 
 MEDIA_TYPE = "application/problem+json"
-MOST_ERRORS = 5
+MAX_ERRORS = 5
 RETRY_AFTER_SECONDS = 1
 
+T = TypeVar("T")
+
+_is_json_number = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d+)?").fullmatch
 _PLAINER = {
-    "float_type": "Send a number here, without quotes",
-    "int_type": "Send a whole number here, without quotes",
+    "float_type": "Send a number here",
+    "int_type": "Send a whole number here",
     "missing": "This field is required",
     "model_type": "Send a JSON object here",
     "dict_type": "Send a JSON object here",
@@ -82,8 +87,19 @@ def wrong_method(allowed: str) -> ProblemError:
     return refusal(405, "wrong_method", detail, {"Allow": allowed})
 
 
-def invalid(error: ValidationError) -> ProblemError:
-    return ProblemError(422, list(map(_cause, error.errors(include_url=False, include_input=False)[:MOST_ERRORS])))
+def translating(job: Callable[[], T]) -> T:
+    """The job's result. Whatever way it has of refusing a request becomes a `ProblemError`."""
+    try:
+        return job()
+    except ValidationError as error:
+        raise ProblemError(422, list(map(_cause, error.errors(include_url=False)[:MAX_ERRORS]))) from None
+    except RequestError as error:
+        raise ProblemError(422, [error]) from None
+    except OutOfTimeError:
+        detail = "Time ran out (time_limit, up to max_seconds). Send a shorter formula or less data."
+        raise ProblemError(422, [RequestError("time_limit", detail, "/time_limit")]) from None
+    except MemoryError:
+        raise overloaded() from None
 
 
 def _cause(error: ErrorDetails) -> RequestError:
@@ -92,4 +108,16 @@ def _cause(error: ErrorDetails) -> RequestError:
         keys.append(error["ctx"]["field"])
     pointer = pointer_to("", *keys)
     message = _PLAINER.get(error["type"], error["msg"]).removesuffix(".")
+    if error["type"] in ("float_type", "int_type"):
+        message += _in_place_of_a_number(error["input"])
     return RequestError(error["type"], f"{pointer[1:] or 'The body'}: {message}{'.' * (message[-1] != '?')}", pointer)
+
+
+def _in_place_of_a_number(given: object) -> str:
+    if given is None:
+        return ", not null"
+    if isinstance(given, bool):
+        return ", not true or false"
+    if isinstance(given, str):
+        return ", without quotes" if _is_json_number(given.strip()) else ", not text"
+    return ""

@@ -9,14 +9,16 @@ import tracemalloc
 import pytest
 
 from service import budget
-from service.api import admission, exchange
+from service.api import admission, exchange, middleware
 from service.api.app import create_app
 from service.api.endpoint import Endpoint
+from service.endpoints.requests import DescentRequest
 from service.limits import LIMITS
 from service.settings import Settings
 
 SMALL = b'{"function": "x**2", "at": 10}'
 NDJSON = b"application/x-ndjson"
+HEAVY = DescentRequest(function="heavy")
 
 pytestmark = pytest.mark.anyio
 
@@ -26,12 +28,18 @@ def anyio_backend():
     return "asyncio"
 
 
+@pytest.fixture(autouse=True)
+def short_linger(monkeypatch):
+    monkeypatch.setattr(middleware, "LINGER_SECONDS", 0.01)
+
+
 class Call:
     def __init__(self, app, body, more=False, accept=b"*/*", path="/descent"):
         self.incoming, self.sent, self.reading = asyncio.Queue(), [], asyncio.Event()
         self.reading.set()
         self.put(body, more)
-        scope = {"type": "http", "method": "POST", "path": path, "headers": [(b"accept", accept)]}
+        headers = [(b"accept", accept), (b"transfer-encoding", b"chunked")]
+        scope = {"type": "http", "method": "POST", "path": path, "query_string": b"", "headers": headers}
         self.task = asyncio.create_task(app(scope, self.incoming.get, self.take))
 
     def put(self, body, more=False):
@@ -46,7 +54,7 @@ class Call:
 
     async def status(self):
         await asyncio.wait_for(self.task, 30)
-        assert not self.sent[-1]["more_body"]
+        assert not self.sent[-1].get("more_body")
         return self.sent[0]["status"]
 
     def header(self, name):
@@ -87,10 +95,11 @@ class HeavyJob:
 
 @pytest.fixture
 def heavy(monkeypatch):
-    job, real = HeavyJob(), Endpoint.answer
+    job, read, render = HeavyJob(), Endpoint.read, Endpoint.render
     monkeypatch.setattr(exchange, "PROGRESS_SECONDS", 0.005)
     monkeypatch.setattr(LIMITS, "max_seconds", 100)
-    monkeypatch.setattr(Endpoint, "answer", lambda *given: job() if given[1][:5] == b"heavy" else real(*given))
+    monkeypatch.setattr(Endpoint, "read", lambda *given: HEAVY if given[1][:5] == b"heavy" else read(*given))
+    monkeypatch.setattr(Endpoint, "render", lambda *given: job() if given[1] is HEAVY else render(*given))
     yield job
     job.finish.set()
 
@@ -129,8 +138,16 @@ async def test_bodies_share_a_buffer_that_is_freed_when_a_client_leaves():
     assert await Call(app, large, path="/derivative").status() == 200
 
 
-async def test_past_the_queue_is_a_503_and_the_rest_are_served(heavy):
-    app = one_slot(queue_length=1)
+async def test_a_burst_of_short_jobs_is_served_in_full(heavy):
+    app = one_slot()
+    calls = [Call(app, b"heavy") for _ in range(100)]
+    await until(lambda: heavy.running)
+    heavy.finish.set()
+    assert [await call.status() for call in calls] == [200] * 100
+
+
+async def test_past_the_queues_bytes_is_a_503_and_the_rest_are_served(heavy):
+    app = one_slot(buffer_bytes=admission.WAITING_BYTES)
     running, queued, extra = (Call(app, b"heavy") for _ in range(3))
     assert (await extra.status(), extra.header(b"retry-after")) == (503, b"1")
     heavy.finish.set()
@@ -155,7 +172,7 @@ async def test_large_bodies_run_one_at_a_time(heavy):
 
 async def test_a_small_request_needs_no_slot(heavy, monkeypatch):
     monkeypatch.setattr(exchange, "IN_PLACE_SECONDS_WHEN_BUSY", 0.5)
-    app = one_slot(queue_length=0)
+    app = one_slot()
     running = Call(app, b"heavy")
     await until(lambda: heavy.running)
     assert await Call(app, SMALL, path="/derivative").status() == 200
@@ -163,7 +180,7 @@ async def test_a_small_request_needs_no_slot(heavy, monkeypatch):
 
 
 async def test_clients_that_leave_free_their_slot_and_their_place_in_the_queue(heavy):
-    app = one_slot(queue_length=1)
+    app = one_slot(buffer_bytes=admission.WAITING_BYTES)
     running, queued = Call(app, b"heavy"), Call(app, b"heavy")
     await until(lambda: heavy.running)
     for call in (queued, running):

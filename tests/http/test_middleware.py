@@ -19,11 +19,20 @@ def guarded():
     return TestClient(create_app(Settings(api_key="sesame\n", cors_origins=f"https://other.example, {ORIGIN}")))
 
 
-@pytest.mark.parametrize("authorization", [b"", b"sesame", b"Basic sesame", b"Bearer sesam", b"Bearer s\xe9same"])
-def test_a_wrong_key_is_refused(guarded, authorization):
+@pytest.mark.parametrize("authorization", [b"", b"sesame", b"Basic sesame", b"Bearer"])
+def test_a_missing_key_is_asked_for(guarded, authorization):
     reply = guarded.post("/derivative", json=REQUEST, headers={"Authorization": authorization})
-    assert (reply.status_code, reply.headers["www-authenticate"]) == (401, "Bearer")
+    assert (reply.status_code, reply.headers["www-authenticate"]) == (401, 'Bearer realm="descent-service"')
     assert reply.json()["errors"][0]["code"] == "unauthorized"
+    assert "Authorization: Bearer KEY" in reply.json()["detail"]
+
+
+@pytest.mark.parametrize("authorization", [b"Bearer sesam", b"Bearer s\xe9same"])
+def test_a_wrong_key_is_called_wrong(guarded, authorization):
+    reply = guarded.post("/derivative", json=REQUEST, headers={"Authorization": authorization})
+    assert reply.status_code == 401
+    assert reply.headers["www-authenticate"] == 'Bearer realm="descent-service", error="invalid_token"'
+    assert "not this server's" in reply.json()["detail"]
 
 
 @pytest.mark.parametrize("authorization", ["Bearer sesame", "bearer  sesame"])
@@ -85,7 +94,7 @@ def test_a_fault_gives_a_problem_and_logs_its_place_but_not_its_message(client, 
     def broken(*_):
         raise KeyError(REQUEST["function"])
 
-    monkeypatch.setattr(Endpoint, "answer", broken)
+    monkeypatch.setattr(Endpoint, "render", broken)
     monkeypatch.setattr(metrics, "exposition", broken)
     reply = client.request(method, path, json=REQUEST)
     output = "".join(capfd.readouterr())
