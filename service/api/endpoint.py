@@ -1,14 +1,13 @@
 """The formula endpoints. A row here becomes a route, with its OpenAPI description, admission, log and metrics."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from pydantic import BaseModel
 
 from service.api import forms
 from service.api.body import read_json
-from service.endpoints.answers import DerivativeAnswer, DescentAnswer, GradientAnswer
+from service.endpoints.answers import DerivativeAnswer, DescentAnswer, EndpointFunction, GradientAnswer
 from service.endpoints.derivative import derivative
 from service.endpoints.descent import descent
 from service.endpoints.gradient import gradient
@@ -18,7 +17,7 @@ from service.endpoints.requests import DerivativeRequest, DescentRequest, Gradie
 @dataclass(frozen=True)
 class Endpoint:
     summary: str
-    function: Callable[[Any], Any]
+    function: EndpointFunction
     request_model: type[BaseModel]
     answer_model: type[BaseModel]
     renderers: Mapping[str, forms.Renderer]

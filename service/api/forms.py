@@ -1,4 +1,4 @@
-"""The forms that an answer can take, and which of them a client asks for."""
+"""The forms that an answer can take."""
 
 import functools
 from collections.abc import Callable
@@ -6,7 +6,6 @@ from typing import Any
 
 import orjson
 
-from service.api.problems import refusal
 from service.api.spreadsheet import as_csv
 from service.endpoints.answers import EndpointFunction
 from service.figures.render import render
@@ -29,22 +28,3 @@ COMMON_FORMS: dict[str, Renderer] = {
     "image/png": functools.partial(render, "png"),
 }
 DESCENT_FORMS: dict[str, Renderer] = {**COMMON_FORMS, NDJSON: as_json, "text/csv": as_csv}
-
-
-@functools.lru_cache(maxsize=64)
-def negotiate(accept: str, offered: tuple[str, ...]) -> str:
-    """The offered type that `Accept` rates highest (RFC 9110, 12.5.1); among equals, one it names, then the first."""
-    ratings = {}
-    for item in (accept or "*/*").lower().replace(" ", "").split(","):
-        pattern, _, parameters = item.partition(";")
-        quality = parameters.rpartition("q=")[2] if "q=" in parameters else "1"
-        ratings[pattern] = float(quality) if quality.replace(".", "", 1).isdecimal() else 0.0
-
-    def rating(media_type: str) -> tuple[float, bool]:
-        patterns = (media_type, media_type.partition("/")[0] + "/*", "*/*")
-        return next((ratings[pattern] for pattern in patterns if pattern in ratings), 0.0), media_type in ratings
-
-    best = max(offered, key=rating)
-    if not rating(best)[0]:
-        raise refusal(406, "not_acceptable", f"This endpoint answers as {', '.join(offered)}. Accept one of those.")
-    return best

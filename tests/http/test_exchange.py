@@ -226,7 +226,7 @@ async def test_a_large_answer_goes_out_in_pieces(monkeypatch):
 
 @pytest.mark.parametrize("ending", ["refused", "invalid", "not JSON", "answered", "left", "overloaded"])
 async def test_a_request_frees_its_memory_without_a_garbage_collection(heavy, ending):
-    fields = {"function": "sum(x)", "init_x": 1, "lr": 1, "data": {"a": [0.5] * 100_000}}
+    fields = {"function": "sum(x)", "init_x": 1, "lr": 1, "data": {"a": [0.5] * 300_000}}
     fields |= {
         "refused": {"function": "+".join(f"sin({k}*x)" for k in range(2000)) + "+"},
         "invalid": {"lr": "fast"},
