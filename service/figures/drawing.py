@@ -3,10 +3,15 @@
 The layout is plain arithmetic in pixels: Matplotlib's own would draw everything twice.
 """
 
+import gc
 import io
+import os
 import threading
 import warnings
 from typing import Any
+
+# Notebooks export a backend that may not be installed here, and Matplotlib would then fail to load. None is needed.
+os.environ.pop("MPLBACKEND", None)
 
 import matplotlib
 import numpy as np
@@ -56,20 +61,20 @@ def draw(chart: Chart, view: View, file_type: str) -> bytes:
     with _LOCK, warnings.catch_warnings():
         # A PNG shows a box for such a letter, and an SVG leaves it to the viewer's fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        figure = Figure((view.width / PIXELS_PER_INCH, view.height / PIXELS_PER_INCH), PIXELS_PER_INCH)
-        _compose(figure, chart, view)
-        file = io.BytesIO()
-        options: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if file_type == "png" else {}
-        dots = PIXELS_PER_INCH * view.scale
-        figure.savefig(file, format=file_type, dpi=dots, metadata=_METADATA[file_type], **options)
-        _dismantle(figure)
+        content = _saved(chart, view, file_type)
+    # Artists refer to each other and to the pixel buffer, and the collector counts objects and not their bytes.
+    gc.collect(1)
+    return content
+
+
+def _saved(chart: Chart, view: View, file_type: str) -> bytes:
+    figure = Figure((view.width / PIXELS_PER_INCH, view.height / PIXELS_PER_INCH), PIXELS_PER_INCH)
+    _compose(figure, chart, view)
+    file = io.BytesIO()
+    options: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if file_type == "png" else {}
+    dots = PIXELS_PER_INCH * view.scale
+    figure.savefig(file, format=file_type, dpi=dots, metadata=_METADATA[file_type], **options)
     return file.getvalue()
-
-
-def _dismantle(figure: Figure) -> None:
-    """Artists refer to each other and to the pixel buffer, so these would pile up until a full garbage collection."""
-    for artist in figure.findobj():
-        vars(artist).clear()
 
 
 def _fitted(text: str, pixels: float, points: float = TEXT_POINTS) -> str:

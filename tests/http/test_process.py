@@ -101,3 +101,11 @@ def test_an_offer_to_upgrade_is_ignored(server):
         for at in (1, 2):
             assert caller.post("/derivative", json={"function": "x**2", "at": at}).json()["derivative"] == 2 * at
         assert caller.get("/health").status_code == 200
+
+
+def test_a_server_started_from_a_notebook_draws(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "module://matplotlib_inline.backend_inline")
+    with serve() as running:
+        running.connection.close()
+        url = f"http://{HOST}:{running.connection.port}/derivative"
+        assert httpx.post(url, content=SMALL, headers={"Accept": "image/png"}, timeout=60).content[1:4] == b"PNG"
