@@ -8,7 +8,6 @@ from contextlib import contextmanager
 import numpy as np
 
 from service import budget
-from service.descent import fit
 from service.descent.box import Box
 from service.descent.history import EXTRA_COLUMNS, Thinning
 from service.descent.runs import Problem, Setup, best_of, run_all
@@ -20,6 +19,7 @@ from service.endpoints.descent_result import DescentResult, LocalMinimum, RunRec
 from service.endpoints.requests import DescentRequest
 from service.endpoints.setups import first_start, read_box, read_setups, start_pointer
 from service.errors import RequestError, shorten
+from service.fitting.sum_of_squares import Fit, statistics
 from service.kernels.objective import Objective
 from service.limits import NUMBERS_PER_NAME, enforce
 
@@ -95,10 +95,11 @@ def _check_fit(objective: Objective) -> None:
     enforce("max_multiplications", 4 * n * n * (objective.residual_count + 4 * n), "/include", remedy)
 
 
-def _fit(objective: Objective, run: Run, box: Box) -> tuple[fit.Fit | None, list[Answer]]:
+def _fit(objective: Objective, run: Run, box: Box) -> tuple[Fit | None, list[Answer]]:
+    pinned = box.low == box.high
     try:
         with budget.overtime():
-            found = fit.statistics(objective, run.x)
+            found = statistics(objective, run.x, np.eye(objective.size)[pinned])
     except budget.OutOfTimeError:
         found = None
     if not found:
@@ -109,7 +110,11 @@ def _fit(objective: Objective, run: Run, box: Box) -> tuple[fit.Fit | None, list
             run.ending.status != "converged",
             "The statistics are those of the last point, not of a minimum.",
         ),
-        "on_bound": (box.blocks(run.x, -run.gradient).any(), "The standard errors take no account of the bounds."),
+        "on_bound": (
+            (box.blocks(run.x, -run.gradient) & ~pinned).any(),
+            "The standard errors take no account of the bounds.",
+        ),
+        "penalty": (found.penalised, "Some squares are a penalty: they narrow the errors, but are no observations."),
         "no_freedom": (found.degrees_of_freedom < 1, "Standard errors need more residuals than variables."),
     }
     return found, [{"code": code, "detail": detail} for code, (applies, detail) in cautions.items() if applies]

@@ -6,11 +6,11 @@ import numpy as np
 
 from service.arrays import Array
 from service.descent.box import Box
-from service.descent.fit import Fit
 from service.descent.history import History
 from service.descent.verdict import Status
 from service.endpoints.answers import Answer
 from service.endpoints.requests import DescentRequest
+from service.fitting.sum_of_squares import Fit
 from service.formula.layout import Layout
 from service.kernels.objective import Objective
 
