@@ -16,6 +16,7 @@ class Settings(BaseSettings):
     queue_seconds: float = Field(2, gt=0, description="How long one waits for a slot before it gets a 503")
     buffer_bytes: int = Field(160 * 2**20, gt=0, description="Bodies and answers that a worker holds at once")
     cache_bytes: int = Field(32 * 2**20, ge=0, description="Compiled formulas that a worker keeps")
+    machine_code: bool = Field(True, description="Whether long loops are compiled to machine code")
 
     @field_validator("cors_origins", mode="before")
     @classmethod

@@ -11,6 +11,8 @@ from service.formula.graph import Node
 from service.kernels.assembler import Operands
 from service.kernels.compiled import BYTES_PER_CALL, Compiled
 from service.kernels.fusion import LONG_ARRAY, Batch, Varies, schedule
+from service.kernels.native import kernel
+from service.kernels.native.lowering import Port
 from service.kernels.plan import Plan, Slots
 from service.kernels.scalars import ScalarProgram, as_one_program
 from service.limits import enforce
@@ -19,6 +21,10 @@ from service.limits import enforce
 CHUNK_SIZE = 400_000
 # The batch axis is the innermost loop; shorter than this, one point at a time is quicker.
 NARROWEST_CHUNK = 6
+# A narrower batch would leave most lanes of machine code idle.
+MIN_LANES = 4
+# What machine code saves on an element-wise result, and how often a routine over arrays is taken to be called.
+SAVED_SECONDS, EXPECTED_CALLS = 4e-10, 5
 
 
 class Routine:
@@ -34,6 +40,7 @@ class Routine:
         self._sizes = [node.size for node in outputs] if self._has_arrays else [1] * len(outputs)
         self.size = sum(self._sizes)
         self._prepared: dict[tuple[int, int, Batch], tuple[Plan, Slots]] = {}
+        self._calls: dict[tuple[int, int], kernel.Call | None] = {}
         self._scheduled: tuple[list[Node], Operands] | None = None
 
     def __call__(self, x: Array, direction: Array | None = None) -> Array:
@@ -51,6 +58,8 @@ class Routine:
         (count,) = batch_shape
         enforce("max_working_size", self.size * count, "/function", "Send fewer points, or smaller arrays.")
         out = np.empty((self.size, count))
+        if count >= MIN_LANES and self._run_natively(x, direction, out):
+            return out
         if count > 1:
             batch = Batch.SHORT if count < LONG_ARRAY else self._long
             plan, slots = self._prepare(x.ndim, 0 if direction is None else direction.ndim, batch)
@@ -72,9 +81,40 @@ class Routine:
         return out
 
     def _single(self, x: Array, direction: Array | None) -> Array:
+        if self._run_natively(x, direction, out := np.empty(self.size)):
+            return out
         plan, slots = self._prepare(1, direction is not None, Batch.SHORT)
         results = plan.run(slots, self._arguments(x, direction is not None and direction))
         return np.concatenate(results, axis=None) if self._has_arrays else np.array(results)
+
+    def _run_natively(self, x: Array, direction: Array | None, out: Array) -> bool:
+        """Fill `out` by machine code, if the sizes say that compiling it pays."""
+        compiled, count = self._compiled, out.size // self.size
+        cost = compiled.memo((self._key, "cost"), self._estimate)
+        calls = 1 if compiled.all_scalars else EXPECTED_CALLS
+        if cost.elements * count * calls * SAVED_SECONDS < cost.compile_seconds or not cost.fits:
+            return False
+        ranks = x.ndim, 0 if direction is None else direction.ndim
+        if ranks not in self._calls:
+            made = compiled.memo((self._key, "kernel", ranks), self._compile_kernel, *ranks)
+            self._calls[ranks] = kernel.Call(made, self._data) if made else None
+        if call := self._calls[ranks]:
+            budget.expect(cost.seconds * count)
+            budget.check()
+            given = [np.ascontiguousarray(array, float)[None] for array in (x, direction) if array is not None]
+            call([*given, out[None]], batch=count)
+        return bool(call)
+
+    def _estimate(self) -> kernel.Cost:
+        return kernel.estimate(self._schedule()[1], self._compiled.data)
+
+    def _compile_kernel(self, point_rank: int, direction_rank: int) -> kernel.Kernel | None:
+        compiled, batched = self._compiled, 2 in (point_rank, direction_rank)
+        inputs = [Port(compiled.variables, point_rank == 2)]
+        if direction_rank:
+            inputs.append(Port(list(directions(compiled).values()), direction_rank == 2))
+        outputs, operands = self._schedule()
+        return kernel.build(compiled, inputs, [Port(outputs, batched)], operands, batched)
 
     def _arguments(self, x: Array, direction: Array | bool) -> Sequence[Array]:
         split = self._compiled.layout.split

@@ -1,0 +1,200 @@
+"""A compiled graph, what it costs to make and to run, and the checked call into it."""
+
+import math
+from collections.abc import Sequence
+from time import thread_time
+from typing import NamedTuple
+
+import numpy as np
+
+from service import budget
+from service.arrays import Array
+from service.formula.graph import Node
+from service.formula.operations import OPERATIONS
+from service.kernels.assembler import Operands
+from service.kernels.compiled import BYTES_PER_CALL, Compiled
+from service.kernels.fusion import Batch, Varies, schedule
+from service.kernels.native import machine
+from service.kernels.native.library import C_FUNCTIONS, UnsupportedError
+from service.kernels.native.loops import VIEWS, simplify
+from service.kernels.native.lowering import PORT_ENTRIES, Lowering, Port
+from service.kernels.native.writer import INLINE
+from service.kernels.plan import Plan
+
+# Neither compiling nor one repeat can be interrupted. These keep each under about half a second at worst.
+MAX_OPERATIONS = 2000
+MAX_SECONDS = 0.01
+MAX_SCRATCH_SIZE = 8_000_000
+# A kernel returns about this often, for the deadline and for progress.
+SLICE_SECONDS = 0.005
+# Measured: compiling a kernel and each of its operations, and how much longer an optimised compilation takes.
+COMPILE_SECONDS, COMPILE_OPERATION_SECONDS, OPTIMISING = 1e-3, 20e-6, 4
+# Measured, for one number in a vector: arithmetic, a function of the C library, any other, and a term of a product.
+ARITHMETIC_SECONDS, FUNCTION_SECONDS, SPECIAL_SECONDS, PRODUCT_SECONDS = 1e-10, 1.5e-9, 5e-8, 5e-11
+# An engine with its pages of code and constants, and the text and code of an operation.
+BYTES_PER_KERNEL, BYTES_PER_OPERATION = 40_000, 500
+
+
+class Cost(NamedTuple):
+    """Estimates from shapes alone, so that a request always takes the same back end."""
+
+    operations: int
+    elements: int  # element-wise results
+    seconds: float  # of one point, in machine code
+    widest: int  # numbers in the largest result
+
+    @property
+    def compile_seconds(self) -> float:
+        return COMPILE_SECONDS + self.operations * COMPILE_OPERATION_SECONDS
+
+    @property
+    def fits(self) -> bool:
+        return self.operations <= MAX_OPERATIONS and self.seconds <= MAX_SECONDS
+
+
+def estimate(operands: Operands, data: Sequence[Node]) -> Cost:
+    """Work on the data alone is left out."""
+    fixed = set(data)
+    operations, elements, seconds, widest = 0, 0, 0.0, 1
+    for node, args in operands.items():
+        operations += bool(args)
+        if node.op == "constant" or (args and fixed.issuperset(args)):
+            fixed.add(node)
+        elif args and node.op not in VIEWS:
+            size = node.size
+            widest = max(widest, size)
+            if node.op == "matmul":
+                seconds += size * args[1].shape[0] * PRODUCT_SECONDS
+            elif node.op in INLINE or node.op not in OPERATIONS:
+                seconds += max(size, args[0].size) * ARITHMETIC_SECONDS
+            else:
+                seconds += size * (FUNCTION_SECONDS if node.op in C_FUNCTIONS else SPECIAL_SECONDS)
+            elements += size
+    return Cost(operations, elements, seconds, widest)
+
+
+class Kernel:
+    """Holds no request's values, and belongs to one cache entry."""
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        operands: Operands,
+        host: machine.Host,
+        in_lanes: bool,
+    ):
+        """The formula's data are further inputs, except those that a port holds. `outputs` must be lowered."""
+        given = {node for port in inputs for node in port.nodes}
+        data = [node for node in compiled.data if node not in given]
+        self.cost = estimate(operands, data)
+        if in_lanes and self.cost.seconds * host.width > MAX_SECONDS:
+            raise UnsupportedError
+        self.ports = [*inputs, *outputs]
+        self.in_lanes = in_lanes
+        self.host = host
+        program = simplify([node for port in outputs for node in port.nodes], operands, data, in_lanes)
+        self._data = [position for position, node in enumerate(compiled.data) if node in program.operands]
+        self._data = [position for position in self._data if compiled.data[position] not in given]
+        self._counters = list(dict.fromkeys(program.counters))
+        self._invariants: Plan | None = None
+        if hoisted := list(program.invariants.values()):
+            fixed = dict.fromkeys(compiled.data, Varies.NEVER)
+            self._invariants = Plan(hoisted, schedule(hoisted), fixed, Batch.SHORT)
+        constants = [*[compiled.data[position] for position in self._data], *self._counters, *program.invariants]
+        results = iter(program.outputs)
+        outputs = [port._replace(nodes=[next(results) for _ in port.nodes]) for port in outputs]
+        self.constant_sizes = [node.size for node in constants]
+        lowering = Lowering(host, [*[Port([node]) for node in constants], *inputs], outputs, program.operands, in_lanes)
+        self.scratch_size = lowering.scratch_size
+        if self.scratch_size > MAX_SCRATCH_SIZE:
+            raise UnsupportedError
+        self._text, self._owners = lowering.writer.text(), lowering.writer.owners
+        self._code: machine.Code | None = None
+        # How much longer it must run for optimised code to pay; infinite once it has that.
+        self._patience = 2 * OPTIMISING * self.cost.compile_seconds
+        calls = self._invariants.length if self._invariants else 0
+        compiled.program_bytes += BYTES_PER_KERNEL + BYTES_PER_OPERATION * len(operands) + BYTES_PER_CALL * calls
+
+    def constants(self, data: Sequence[Array]) -> list[Array]:
+        plan = self._invariants
+        counters = [np.arange(node.size) for node in self._counters]
+        arrays = [*[data[position] for position in self._data], *counters]
+        arrays += plan.run(plan.prepare(data), ()) if plan else ()
+        return [np.ascontiguousarray(array, float) for array in arrays]
+
+    def run(self, table: Array, seconds: float) -> None:
+        """Optimised code gives the same bits, so a clock may decide when to make it."""
+        if not self._code or self._patience < 0:
+            optimised = self._patience < seconds
+            budget.expect(self.cost.compile_seconds * (OPTIMISING if optimised else 1) / 2)
+            self._code = machine.Code(self._text, self.host, optimised)
+            if optimised:
+                self._text, self._patience = "", math.inf
+        began = thread_time()
+        self._code.call(table.ctypes.data)
+        self._patience -= thread_time() - began
+
+
+def build(
+    compiled: Compiled, inputs: Sequence[Port], outputs: Sequence[Port], operands: Operands, in_lanes: bool
+) -> Kernel | None:
+    """None if this graph, or this host, has no machine code."""
+    host = machine.host()
+    try:
+        return Kernel(compiled, inputs, outputs, operands, host, in_lanes) if host else None
+    except UnsupportedError:
+        return None
+
+
+class Call:
+    """A kernel with one request's data."""
+
+    def __init__(self, kernel: Kernel, data: Sequence[Array]):
+        self.kernel = kernel
+        self._constants = kernel.constants(data)
+        if [array.size for array in self._constants] != kernel.constant_sizes:
+            raise ValueError("the data do not have the shapes that the kernel was compiled for")
+        self._scratch = np.zeros(kernel.scratch_size + 8)
+        # Vectors that start on a cache line load faster.
+        self._head = [-(-self._scratch.ctypes.data // 64) * 64]
+        self._head += [entry for array in self._constants for entry in (array.ctypes.data, 0, 0)]
+        self._sizes = [sum([node.size for node in port.nodes]) for port in kernel.ports]
+
+    def __call__(self, arrays: Sequence[Array], repeats: int = 1, batch: int = 1) -> None:
+        """An array for each port, as (row, number) or (row, number, batch).
+
+        It has a row for each repeat; or one row, which all use; or two, which they take in turn.
+        """
+        kernel, table = self.kernel, [0, 0, batch, *self._head]
+        for array, port, size in zip(arrays, kernel.ports, self._sizes, strict=True):
+            rows, row = len(array), array[0]
+            sound = array.dtype == float and row.flags.c_contiguous and row.size == size * batch**port.batched
+            if not sound or not (rows == 1 or (port.moving and rows in (2, repeats))):
+                raise ValueError("an array does not fit its port")
+            table += (array.ctypes.data, array.strides[0] // 8, -1 if rows > 2 else rows - 1)
+        self._run(np.array(table, np.int64), repeats, batch)
+
+    def _run(self, table: Array, repeats: int, batch: int) -> None:
+        kernel = self.kernel
+        # A short array is as slow as a whole vector.
+        seconds = kernel.cost.seconds + kernel.cost.operations * (1e-9 if batch == 1 else 0)
+        points = max(1, int(SLICE_SECONDS / (seconds + ARITHMETIC_SECONDS)))
+        if repeats * batch <= points:
+            table[:2] = repeats, batch
+            kernel.run(table, repeats * batch * seconds)
+            return
+        ports = table[len(table) - PORT_ENTRIES * len(kernel.ports) :].reshape(-1, PORT_ENTRIES)
+        addresses, strides, masks = ports.T.copy()
+        batched = np.array([port.batched for port in kernel.ports])
+        lanes = min(batch, -(-points // kernel.host.width) * kernel.host.width)
+        # An even count, so that each slice starts on the first of two rows.
+        turns = max(2, points // lanes // 2 * 2)
+        for repeat in range(0, repeats, turns):
+            for lane in range(0, batch, lanes):
+                if repeat or lane:
+                    budget.check()
+                table[:2] = min(turns, repeats - repeat), min(lanes, batch - lane)
+                ports[:, 0] = addresses + 8 * ((repeat & masks) * strides + lane * batched)
+                kernel.run(table, repeats * batch * seconds)
