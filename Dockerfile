@@ -11,6 +11,7 @@ COPY --from=build /opt/descent /opt/descent
 ENV PATH=/opt/descent/bin:$PATH MPLCONFIGDIR=/tmp/matplotlib
 USER 10001:10001
 EXPOSE 8000
+# Not urllib, which would go through any HTTP_PROXY.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=10s \
-    CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/health', timeout=4)"]
+    CMD ["python", "-c", "import http.client; c = http.client.HTTPConnection('127.0.0.1', 8000, timeout=4); c.request('GET', '/health'); assert c.getresponse().status == 200"]
 ENTRYPOINT ["descent-service", "--host", "0.0.0.0"]

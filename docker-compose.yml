@@ -16,6 +16,7 @@ services:
     environment:
       DESCENT_API_KEY: ${DESCENT_API_KEY:-}
       DESCENT_CORS_ORIGINS: ${DESCENT_CORS_ORIGINS:-}
+      DESCENT_ROOT_PATH: ${DESCENT_ROOT_PATH:-}
     tmpfs: ["/tmp:size=32m,mode=1777"]
     deploy:
       replicas: ${REPLICAS:-2}
@@ -28,7 +29,7 @@ services:
     user: nginx
     ports: ["127.0.0.1:8000:8080"]
     volumes: ["./deploy/nginx.conf:/etc/nginx/nginx.conf:ro"]
-    # Large bodies wait here, so that they can be sent to a second replica.
+    # Up to ten large bodies wait here, so that they can be sent to a second replica.
     tmpfs: ["/tmp:size=384m,mode=1777"]
     depends_on:
       service: { condition: service_healthy, restart: true }

@@ -20,13 +20,14 @@ spec:
       containers:
         - name: service
           # Build the Dockerfile, push it to your registry, and name it here.
-          image: registry.example/descent-service:0.1.0
+          image: registry.example/descent-service:0.2.0
           ports:
             - { name: http, containerPort: 8000 }
           envFrom:
             - secretRef: { name: descent-service, optional: true }
           resources:
-            requests: { cpu: "1", memory: 512Mi }
+            # Above the peak that the largest requests reach, so that a full node does not evict a busy pod.
+            requests: { cpu: "1", memory: 1280Mi }
             limits: { memory: 2Gi }
           readinessProbe:
             httpGet: { path: /health, port: http }

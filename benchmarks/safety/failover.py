@@ -20,7 +20,7 @@ def main() -> None:
         with (
             serve() as doomed,
             serve() as survivor,
-            nginx_before(doomed, survivor) as port,
+            nginx_before(doomed.connection.port, survivor.connection.port) as port,
             ThreadPoolExecutor(SMALL_CLIENTS + LONG_CLIENTS) as pool,
         ):
             small = [pool.submit(repeat, port, "/derivative", SMALL, SECONDS) for _ in range(SMALL_CLIENTS)]
