@@ -29,14 +29,22 @@ class Operation:
     names: tuple[str, ...] = ()  # how a formula calls it
     symbol: str = ""  # how it is printed between its arguments
     numpy: Rule | None = None
+    mpmath: Rule | None = None  # takes an mpmath context first; not needed if mpmath has the row's key as a function
+    scipy: str = ""  # the function of scipy.special that `numpy` calls, with the same arguments
     opcode: str = ""  # numexpr's instruction or function
     expand: Rule | None = None  # the same value from simpler operations, or None to keep it
+    printed: Rule | None = None  # for an operation with no name: the same value from those that have one
     partials: tuple[Rule | None, ...] = ()  # one for each argument; None is zero
     corner: Rule | None = None  # zero wherever the operation has a corner or a jump
     singular: Rule | None = None  # zero wherever its value or slope is infinite
     slope_outside: bool = False  # its partials are finite where it is itself undefined
     vectorised: bool = False  # NumPy is several times faster than numexpr on long arrays
     polynomial: bool = False  # piecewise, at least: where it is flat, that is no effect of rounding
+    never_negative: bool = False
+    monotone: bool = False  # on each side of 0, between singular points
+    rounding: Rule | None = None  # the error of `numpy` in units of epsilon, if it may be far more than the result
+    log: Rule | None = None  # its logarithm, in a form that does not overflow
+    complement: Rule | None = None  # 1 minus it, in a form that does not cancel
 
 
 class Node:

@@ -1,6 +1,7 @@
-"""The table of element-wise operations. Parser, differentiator, assembler, printer and tests all read it.
+"""The table of element-wise operations. Parser, differentiator, evaluators, printer and tests all read it.
 
-Each partial derivative is written in the form that keeps its digits at extreme arguments.
+Each partial derivative is written in the form that keeps its digits at extreme arguments. Irrational
+constants are built from nodes, so that an exact graph can hold them at any precision.
 """
 
 import math
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from service.formula.graph import Node, Operation, Rule
+from service.formula.special_operations import SPECIAL_FUNCTIONS
 
 LARGEST_EXPANDED_POWER = 32
 
@@ -79,28 +81,48 @@ def _from_whole(out: Node, a: Node) -> Node:
     return a - out
 
 
+def _degree(a: Node) -> Node:
+    return a.graph.constant(math.pi) / 180
+
+
+def _composite(names: str, expand: Rule, partial: Rule, **columns: Any) -> Operation:
+    return Operation(tuple(names.split()), expand=expand, partials=(partial,), **columns)
+
+
+def _smooth(names: str, partial: Rule, **columns: Any) -> Operation:
+    return _function(names, partial, vectorised=True, monotone=True, **columns)
+
+
 def _function(names: str, *partials: Rule | None, **columns: Any) -> Operation:
     """A function that NumPy and numexpr both know by the last of its names."""
     spellings = tuple(names.split())
     return Operation(spellings, numpy=getattr(np, spellings[-1]), opcode=spellings[-1], partials=partials, **columns)
 
 
-def _logarithm(names: str, partial: Rule, singular: Rule = _itself) -> Operation:
-    return _function(names, partial, singular=singular, slope_outside=True, vectorised=True)
+def _logarithm(names: str, partial: Rule, singular: Rule = _itself, **columns: Any) -> Operation:
+    return _smooth(names, partial, singular=singular, slope_outside=True, **columns)
 
 
-def _piecewise(names: str, *partials: Rule | None, corner: Rule) -> Operation:
-    return _function(names, *partials, corner=corner, polynomial=True)
+def _piecewise(names: str, *partials: Rule | None, corner: Rule, **columns: Any) -> Operation:
+    return _function(names, *partials, corner=corner, polynomial=True, **columns)
+
+
+def _plainly(function: Rule) -> Rule:
+    """For a Python function that takes mpmath's numbers as they are."""
+    return lambda _, *args: function(*args)
 
 
 def _arithmetic(symbol: str, function: Rule, opcode: str, *partials: Rule) -> Operation:
-    return Operation(symbol=symbol, numpy=function, opcode=opcode, partials=partials, polynomial=True)
+    return Operation(
+        symbol=symbol, numpy=function, mpmath=_plainly(function), opcode=opcode, partials=partials, polynomial=True
+    )
 
 
 def _comparison(symbol: str, name: str) -> Operation:
     return Operation(
         symbol=symbol,
         numpy=getattr(operator, name),
+        mpmath=_plainly(getattr(operator, name)),
         expand=lambda _, a, b: a.call("if_" + name, b, 1, 0),
         partials=(None, None),
         corner=_difference,
@@ -116,6 +138,7 @@ OPERATIONS: dict[str, Operation] = {
     "div": Operation(
         symbol="/",
         numpy=np.divide,
+        mpmath=_plainly(operator.truediv),
         opcode="div",
         partials=(lambda _, a, b: 1 / b, lambda out, a, b: -(out / b)),
         singular=lambda _, a, b: b,
@@ -124,6 +147,7 @@ OPERATIONS: dict[str, Operation] = {
         ("pow", "power"),
         symbol="**",
         numpy=np.power,
+        mpmath=_plainly(operator.pow),
         opcode="pow",
         expand=_expand_power,
         partials=(_power_by_base, lambda out, a, b: out * a.call("log")),
@@ -137,19 +161,14 @@ OPERATIONS: dict[str, Operation] = {
     "sin": _function("sin", lambda _, a: a.call("cos")),
     "cos": _function("cos", lambda _, a: -a.call("sin")),
     "tan": _function("tan", lambda out, a: 1 + out**2, singular=lambda _, a: a.call("cos"), vectorised=True),
-    "asin": _function("asin arcsin", lambda _, a: _inverse_root(a), singular=_from_one, vectorised=True),
-    "acos": _function("acos arccos", lambda _, a: -_inverse_root(a), singular=_from_one, vectorised=True),
-    "atan": _function("atan arctan", lambda _, a: 1 / (1 + a**2), vectorised=True),
-    "sinh": _function("sinh", lambda _, a: a.call("cosh"), vectorised=True),
-    "cosh": _function("cosh", lambda _, a: a.call("sinh"), vectorised=True),
-    "tanh": _function("tanh", lambda _, a: a.call("sech2"), vectorised=True),
-    "asinh": _function("asinh arcsinh", lambda _, a: 1 / a.call("hypot", 1), vectorised=True),
-    "acosh": _function(
-        "acosh arccosh",
-        lambda _, a: 1 / (a - 1).call("sqrt") / (a + 1).call("sqrt"),
-        singular=_from_one,
-        vectorised=True,
-    ),
+    "asin": _smooth("asin arcsin", lambda _, a: _inverse_root(a), singular=_from_one),
+    "acos": _smooth("acos arccos", lambda _, a: -_inverse_root(a), singular=_from_one),
+    "atan": _smooth("atan arctan", lambda _, a: 1 / (1 + a**2)),
+    "sinh": _smooth("sinh", lambda _, a: a.call("cosh")),
+    "cosh": _smooth("cosh", lambda _, a: a.call("sinh"), never_negative=True),
+    "tanh": _smooth("tanh", lambda _, a: a.call("sech2")),
+    "asinh": _smooth("asinh arcsinh", lambda _, a: 1 / a.call("hypot", 1)),
+    "acosh": _smooth("acosh arccosh", lambda _, a: 1 / (a - 1).call("sqrt") / (a + 1).call("sqrt"), singular=_from_one),
     "atanh": _logarithm("atanh arctanh", lambda _, a: 1 / ((1 - a) * (1 + a)), singular=_from_one),
     "atan2": _function(
         "atan2 arctan2",
@@ -159,50 +178,111 @@ OPERATIONS: dict[str, Operation] = {
         singular=lambda _, y, x: y.call("hypot", x),
         vectorised=True,
     ),
-    "exp": _function("exp", lambda out, a: out, vectorised=True),
-    "expm1": _function("expm1", lambda _, a: a.call("exp"), vectorised=True),
+    "exp": _smooth("exp", lambda out, a: out, never_negative=True),
+    "expm1": _smooth("expm1", lambda _, a: a.call("exp")),
     "log": _logarithm("ln log", lambda _, a: 1 / a),
-    "log2": _logarithm("log2", lambda _, a: 1 / math.log(2) / a),
-    "log10": _logarithm("log10", lambda _, a: 1 / math.log(10) / a),
+    "log2": _logarithm("log2", lambda _, a: 1 / a.graph.constant(2).call("log") / a, mpmath=lambda mp, a: mp.log(a, 2)),
+    "log10": _logarithm("log10", lambda _, a: 1 / a.graph.constant(10).call("log") / a),
     "log1p": _logarithm("log1p", lambda _, a: 1 / (1 + a), singular=lambda _, a: 1 + a),
-    "sqrt": _function("sqrt", lambda out, a: 0.5 / out, singular=_itself),
-    "cbrt": Operation(("cbrt",), numpy=np.cbrt, partials=(lambda out, a: 1 / (3 * out**2),), singular=_itself),
-    "hypot": _function("hypot", lambda out, a, b: a / out, lambda out, a, b: b / out, singular=lambda out, *_: out),
-    "abs": _piecewise("abs fabs absolute", lambda _, a: a.call("sign"), corner=_itself),
+    "sqrt": _function("sqrt", lambda out, a: 0.5 / out, singular=_itself, never_negative=True, monotone=True),
+    "cbrt": Operation(
+        ("cbrt",),
+        numpy=np.cbrt,
+        mpmath=lambda mp, a: mp.sign(a) * mp.cbrt(abs(a)),
+        monotone=True,
+        partials=(lambda out, a: 1 / (3 * out**2),),
+        singular=_itself,
+    ),
+    "hypot": _function(
+        "hypot",
+        lambda out, a, b: a / out,
+        lambda out, a, b: b / out,
+        singular=lambda out, *_: out,
+        never_negative=True,
+        monotone=True,
+    ),
+    "abs": _piecewise(
+        "abs fabs absolute",
+        lambda _, a: a.call("sign"),
+        corner=_itself,
+        mpmath=_plainly(abs),
+        never_negative=True,
+        monotone=True,
+    ),
     "sign": _piecewise("sign", None, corner=_itself),
     "floor": _piecewise("floor", None, corner=_from_whole),
     "ceil": _piecewise("ceil", None, corner=_from_whole),
     "maximum": _piecewise(
-        "maximum", lambda _, a, b: a.call("gt", b), lambda _, a, b: b.call("ge", a), corner=_difference
+        "maximum",
+        lambda _, a, b: a.call("gt", b),
+        lambda _, a, b: b.call("ge", a),
+        corner=_difference,
+        mpmath=_plainly(max),
+        monotone=True,
     ),
     "minimum": _piecewise(
-        "minimum", lambda _, a, b: b.call("gt", a), lambda _, a, b: a.call("ge", b), corner=_difference
+        "minimum",
+        lambda _, a, b: b.call("gt", a),
+        lambda _, a, b: a.call("ge", b),
+        corner=_difference,
+        mpmath=_plainly(min),
+        monotone=True,
     ),
     "where": Operation(
         ("where",),
         numpy=np.where,
+        mpmath=lambda _, c, a, b: a if c else b,
         expand=_expand_where,
         partials=(None, lambda _, c, a, b: where(c, 1, 0), lambda _, c, a, b: where(c, 0, 1)),
         # A comparison reports its own jump; any other condition jumps at zero.
         corner=lambda _, c, a, b: None if c.op in ("gt", "ge", "eq", "ne") else c,
         polynomial=True,
     ),
-    "sigmoid": Operation(
-        ("sigmoid", "expit"),
-        expand=lambda _, a: where(a.call("ge", 0), 1, _decay(a)) / (1 + _decay(a)),
-        partials=(lambda out, a: out * (-a).call("sigmoid"),),
+    "sigmoid": _composite(
+        "sigmoid expit",
+        lambda _, a: where(a.call("ge", 0), 1, _decay(a)) / (1 + _decay(a)),
+        lambda out, a: out * (-a).call("sigmoid"),
+        numpy=lambda a: np.exp(np.minimum(a, 0)) / (1 + np.exp(-np.abs(a))),
+        never_negative=True,
+        monotone=True,
+        log=lambda _, a: -(-a).call("softplus"),
+        complement=lambda _, a: (-a).call("sigmoid"),
     ),
-    "softplus": Operation(
-        ("softplus",),
-        expand=lambda _, a: a.call("maximum", 0) + _decay(a).call("log1p"),
-        partials=(lambda _, a: a.call("sigmoid"),),
+    "softplus": _composite(
+        "softplus",
+        lambda _, a: a.call("maximum", 0) + _decay(a).call("log1p"),
+        lambda _, a: a.call("sigmoid"),
+        numpy=lambda a: np.logaddexp(0, a),
+        mpmath=lambda mp, a: mp.log1p(mp.exp(a)),
+        never_negative=True,
+        monotone=True,
     ),
+    "sec": _composite(
+        "sec", lambda _, a: 1 / a.call("cos"), lambda out, a: out * a.call("tan"), singular=lambda _, a: a.call("cos")
+    ),
+    "csc": _composite(
+        "csc cosec",
+        lambda _, a: 1 / a.call("sin"),
+        lambda out, a: -(out * a.call("cot")),
+        singular=lambda _, a: a.call("sin"),
+    ),
+    "cot": _composite(
+        "cot", lambda _, a: 1 / a.call("tan"), lambda _, a: -(a.call("csc") ** 2), singular=lambda _, a: a.call("sin")
+    ),
+    "deg2rad": _composite("deg2rad radians", lambda _, a: a * _degree(a), lambda _, a: _degree(a), polynomial=True),
+    "rad2deg": _composite("rad2deg degrees", lambda _, a: a / _degree(a), lambda _, a: 1 / _degree(a), polynomial=True),
+    **SPECIAL_FUNCTIONS,
     # The rest have no name in a formula.
-    "sech2": Operation(
-        expand=lambda _, a: 1 / a.call("cosh") ** 2, partials=(lambda out, a: -2 * (out * a.call("tanh")),)
+    "sech2": _composite(
+        "",
+        lambda _, a: 1 / a.call("cosh") ** 2,
+        lambda out, a: -2 * (out * a.call("tanh")),
+        printed=lambda _, a: a.call("cosh") ** -2,
     ),
     # A product in which zero beats infinity and NaN, for the chain rule through a branch not taken.
     "chain": Operation(
+        numpy=lambda a, b: np.where((a == 0) | (b == 0), 0.0, a * b),
+        mpmath=lambda _, a, b: a * b if a and b else 0,
         expand=lambda _, a, b: where(a.call("eq", 0), 0, where(b.call("eq", 0), 0, a.call("mul", b))),
         partials=(lambda _, a, b: b, lambda _, a, b: a),
     ),

@@ -1,15 +1,15 @@
 """Which parts of a formula can change sign."""
 
 from service.formula.graph import Node, walk
-
-_NEVER_NEGATIVE = frozenset(["exp", "sqrt", "cosh", "hypot", "norm", "sigmoid", "softplus", "abs"])
+from service.formula.operations import OPERATIONS
 
 
 def _never_negative(roots: list[Node]) -> set[Node]:
     found: set[Node] = set()
     for node in walk(roots):
         if (
-            node.op in _NEVER_NEGATIVE
+            (node.op in OPERATIONS and OPERATIONS[node.op].never_negative)
+            or node.op == "norm"
             or (node.op == "constant" and node.param >= 0)
             or (node.op == "pow" and node.args[1].op == "constant" and node.args[1].param % 2 == 0)
             or (node.op in ("add", "mul", "div", "sum") and found.issuperset(node.args))

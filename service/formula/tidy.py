@@ -20,13 +20,20 @@ def tidy(root: Node) -> Node:
     forms: dict[Node, Terms] = {}
     for node in walk([root]):
         budget.check()
-        terms = _collect(node, [forms[arg] for arg in node.args], forms)
+        _terms(node, forms)
+    return broadcast(_sum(root.graph, forms[root]), root.shape)
+
+
+def _terms(node: Node, forms: dict[Node, Terms]) -> Terms:
+    """Recurses only into the few new nodes of a printed form, as the walk has been through all the others."""
+    if node not in forms:
+        terms = _collect(node, [_terms(arg, forms) for arg in node.args], forms)
         if not all(1e-150 < abs(coefficient) < 1e150 for coefficient in terms.values()) and node.args:
             terms = _atom(_rebuild(node, forms))
         elif len(terms) > MOST_TERMS or any(len(factors) > MOST_FACTORS for factors in terms):
             terms = _atom(_sum(node.graph, terms))
         forms[node] = terms
-    return broadcast(_sum(root.graph, forms[root]), root.shape)
+    return forms[node]
 
 
 def _atom(node: Node) -> Terms:
@@ -48,8 +55,8 @@ def _collect(node: Node, args: list[Terms], forms: dict[Node, Terms]) -> Terms:
         return _multiply(graph, args[0], args[1], 1)
     if node.op == "div" and args[1]:
         return _multiply(graph, args[0], args[1], -1)
-    if node.op == "sech2":
-        return _multiply(graph, {(): 1.0}, _atom(_sum(graph, args[0]).call("cosh")), -2)
+    if node.op in OPERATIONS and (printed := OPERATIONS[node.op].printed):
+        return _terms(printed(node, *node.args), forms)
     exponent = node.args[-1]
     if node.op == "pow" and args[0] and exponent.op == "constant" and exponent.param in range(-16, 17):
         return _multiply(graph, {(): 1.0}, args[0], exponent.param)

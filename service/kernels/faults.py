@@ -42,8 +42,9 @@ def find_fault(evaluator: Evaluator, x: Array, root: Node | None = None) -> Faul
         node, element = cause
 
     arguments = [_at(values, *pair) for pair in _sources(node, element, values)] if node.op in OPERATIONS else []
-    # A pole is met at an argument of 0 or ±1; any other infinity is a number too large.
-    at_pole = node.op in OPERATIONS and OPERATIONS[node.op].singular and (0 in arguments or arguments in ([1], [-1]))
+    # A pole is met at an argument of 0, or at a whole number up to 1; any other infinity is a number too large.
+    integral = node.op not in ("div", "pow") and any(argument <= 1 and argument.is_integer() for argument in arguments)
+    at_pole = node.op in OPERATIONS and OPERATIONS[node.op].singular and (0 in arguments or integral)
     overflow = node.op not in OPERATIONS or bool(np.isinf(_at(values, node, element)) and not at_pole)
     whole = Text(compiled.source, next(iter(compiled.outputs), "/function"))
     text, start, stop = compiled.spans.get(written, (whole, 0, len(whole.source)))

@@ -7,11 +7,26 @@ import random
 import mpmath as mp
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 from service.formula.operations import OPERATIONS
 
 mp.mp.dps = 60
+
+
+def voigt(x, sigma, gamma):
+    z = mp.mpc(x, gamma) / (abs(sigma) * mp.sqrt(2))
+    return (mp.exp(-z * z) * mp.erfc(-1j * z)).real / (abs(sigma) * mp.sqrt(2 * mp.pi))
+
+
+def voigt_mixed(x, sigma, gamma, m, k):
+    """Once by x and once by gamma, from w' = 2i/sqrt(pi) - 2zw."""
+    assert m == k == 1
+    width = abs(sigma) * mp.sqrt(2)
+    z = mp.mpc(x, gamma) / width
+    second = (4 * z * z - 2) * mp.exp(-z * z) * mp.erfc(-1j * z) - 4j * z / mp.sqrt(mp.pi)
+    return -second.imag / (width**3 * mp.sqrt(mp.pi))
+
 
 BY_MPMATH = {
     **{name: getattr(mp, name) for name in OPERATIONS if hasattr(mp, name)},
@@ -24,8 +39,33 @@ BY_MPMATH = {
     "minimum": min,
     "where": lambda condition, a, b: a if condition else b,
     "softplus": lambda a: mp.log1p(mp.exp(a)),
+    "deg2rad": mp.radians,
+    "rad2deg": mp.degrees,
+    "normcdf": mp.ncdf,
+    "normpdf": mp.npdf,
+    "log_ndtr": lambda a: mp.log(mp.erfc(-a / mp.sqrt(2)) / 2) if a < 0 else mp.log1p(-mp.ncdf(-a)),
+    "erfinv": lambda a: mp.erfinv(a) if abs(a) < 1 else mp.nan,
+    "norminv": lambda a: mp.sqrt(2) * mp.erfinv(2 * a - 1) if 0 < a < 1 else mp.nan,
+    "lgamma": lambda a: mp.log(abs(mp.gamma(a))),
+    "lbeta": lambda a, b: mp.log(abs(mp.beta(a, b))),
+    "jv": mp.besselj,
+    "iv": mp.besseli,
+    "i0": lambda a: mp.besseli(0, a),
+    "i1": lambda a: mp.besseli(1, a),
+    "voigt": voigt,
+    "voigt_derivative": voigt_mixed,
 }
-BY_NUMPY = {"sigmoid": special.expit, "softplus": lambda a: np.logaddexp(0, a)}
+BY_NUMPY = {
+    "sigmoid": special.expit,
+    "sec": lambda a: 1 / np.cos(a),
+    "csc": lambda a: 1 / np.sin(a),
+    "cot": lambda a: np.cos(a) / np.sin(a),
+    "deg2rad": np.deg2rad,
+    "rad2deg": np.rad2deg,
+    "normpdf": stats.norm.pdf,
+}
+# The arguments that are orders: whole numbers, by which there is no derivative.
+ORDERS = {"polygamma": [0], "jv": [0], "iv": [0], "voigt_derivative": [3, 4]}
 PUBLIC = [name for name, row in OPERATIONS.items() if row.names or row.symbol]
 AWKWARD = [-1e200, -710, -40, -2.5, -1, -0.3, -1e-9, 0, 1e-200, 1e-9, 0.3, 0.999999, 1, 1.7, 20, 710, 1e200]
 
@@ -39,12 +79,17 @@ def spelled(op, args, name=None):
 
 def with_x_at(op, position):
     """The operation with x as one argument and numbers as the others: its text, and the others."""
-    others = [1.25, 0.75, 0.5][: len(OPERATIONS[op].partials)]
+    others = [1 if i in ORDERS.get(op, ()) else [1.25, 0.75, 0.5][i] for i in range(len(OPERATIONS[op].partials))]
     args = ["x" if i == position else str(other) for i, other in enumerate(others)]
     return args, lambda x: [x if i == position else other for i, other in enumerate(others)]
 
 
-ROWS = [(op, position) for op in PUBLIC for position in range(len(OPERATIONS[op].partials))]
+ROWS = [
+    (op, position)
+    for op in PUBLIC
+    for position in range(len(OPERATIONS[op].partials))
+    if position not in ORDERS.get(op, ())
+]
 
 
 def is_real(value):
@@ -73,7 +118,9 @@ def check_derivatives(service, op, position, suffix=""):
     assert points
     for order in (1, 2, 3):
         got = service.derivative(spelled(op, args) + suffix, points, order=order)["derivative"]
-        assert got == pytest.approx([float(mp.diff(reference, x, order)) for x in points], rel=1e-12, abs=1e-40)
+        assert got == pytest.approx(
+            [float(mp.diff(reference, x, order)) for x in points], rel=1e-9 if "voigt" in op else 1e-12, abs=1e-40
+        )
 
 
 @pytest.mark.parametrize(("op", "position"), ROWS)
@@ -95,7 +142,7 @@ def random_formula(rng, depth):
         number = round(rng.uniform(0.2, 3), 2)
         leaves = [("x", lambda x, y: x), ("y", lambda x, y: y), (str(number), lambda x, y: mp.mpf(number))]
         return rng.choice(leaves)
-    op = rng.choice(PUBLIC if rng.random() < 0.5 else ["add", "sub", "mul", "div"])
+    op = rng.choice([op for op in PUBLIC if op not in ORDERS] if rng.random() < 0.5 else ["add", "sub", "mul", "div"])
     texts, parts = zip(*(random_formula(rng, depth - 1) for _ in OPERATIONS[op].partials), strict=True)
 
     def evaluate(x, y):
@@ -117,7 +164,7 @@ def well_defined_formula(seed):
         try:
             orders = [(0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (0, 2)]
             exact = [float(mp.diff(reference, tuple(map(mp.mpf, point)), order)) for order in orders]
-        except ArithmeticError:
+        except (ArithmeticError, ValueError):
             continue
         if all(map(np.isfinite, exact)) and abs(exact[1]) > 1e-6:
             return text, dict(zip("xy", point, strict=True)), exact
