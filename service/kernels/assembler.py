@@ -21,6 +21,7 @@ from service.formula.graph import Node
 from service.formula.operations import OPERATIONS
 
 numexpr.set_num_threads(1)
+numexpr.set_vml_num_threads(1)
 
 MOST_LANES = 64
 MOST_INPUTS = 63 - 6  # numexpr's limit, less the masks of the most lanes
@@ -143,6 +144,9 @@ class _Writer:
 
 def _program(types: tuple[bytes, bytes], code: bytes, masks: Sequence[Array]) -> Program:
     program: Program = interpreter.NumExpr(*types, code, [], None)
+    if numexpr.use_vml:
+        # Without this, a build on MKL skips or garbles its functions.
+        program = functools.partial(program, ex_uses_vml=True)
     return functools.partial(program, *masks) if masks else program
 
 
