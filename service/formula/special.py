@@ -22,14 +22,14 @@ FADDEEVA_FAR, FADDEEVA_TERMS = 7, 24
 
 
 @functools.cache
-def _scipy() -> Any:
+def load_scipy() -> Any:
     if "scipy.special" not in sys.modules:
         budget.expect(IMPORT_SECONDS)
     return importlib.import_module("scipy.special")
 
 
 def on_first_use(name: str) -> Rule:
-    return lambda *args: getattr(_scipy(), name)(*args)
+    return lambda *args: getattr(load_scipy(), name)(*args)
 
 
 def _is_order(n: Any) -> Any:
@@ -37,13 +37,13 @@ def _is_order(n: Any) -> Any:
 
 
 def inverse_mills(a: Array) -> Array:
-    ratio: Array = math.sqrt(2 / math.pi) / _scipy().erfcx(-a / math.sqrt(2))
+    ratio: Array = math.sqrt(2 / math.pi) / load_scipy().erfcx(-a / math.sqrt(2))
     return ratio
 
 
 def polygamma(n: Array, a: Array) -> Array:
     """By Hurwitz's zeta function. SciPy sums that term by term up from a negative argument, so it is reflected."""
-    scipy = _scipy()
+    scipy = load_scipy()
     s = np.where(_is_order(n), n + 1, np.nan)
     sign = 1 - 2 * (s % 2)
     zeta = scipy.zeta(s, np.where(a > 0, a, 1 - a))
@@ -56,7 +56,7 @@ def polygamma(n: Array, a: Array) -> Array:
 
 def voigt(x: Array, sigma: Array, gamma: Array) -> Array:
     """Only the square of sigma counts."""
-    profile: Array = _scipy().voigt_profile(x, np.abs(sigma), gamma)
+    profile: Array = load_scipy().voigt_profile(x, np.abs(sigma), gamma)
     return profile
 
 
@@ -88,7 +88,7 @@ def _recur(u: Any, variance: Any, start: Any, source: Any, n: int) -> Any:
 
 def _faddeeva_near(u: Any, variance: Array, n: int) -> Any:
     width = np.sqrt(2 * variance)
-    return _recur(u, variance, _scipy().wofz(u / width) / (width * math.sqrt(math.pi)), 1j / math.pi, n)
+    return _recur(u, variance, load_scipy().wofz(u / width) / (width * math.sqrt(math.pi)), 1j / math.pi, n)
 
 
 def _faddeeva_far(u: Any, variance: Array, n: int) -> Any:
@@ -139,7 +139,7 @@ def precise_norminv(mp: Any, p: Any) -> Any:
     if p > 0.5:
         return -precise_norminv(mp, 1 - p)
     target = mp.log(p)
-    x = mp.mpf(_scipy().ndtri_exp(float(target)))
+    x = mp.mpf(load_scipy().ndtri_exp(float(target)))
     if not x > -1e6:
         raise OverflowError
     for _ in range((mp.prec // 32).bit_length()):
@@ -151,7 +151,7 @@ def precise_norminv(mp: Any, p: Any) -> Any:
 def precise_erfinv(mp: Any, a: Any) -> Any:
     if not abs(a) <= 0.5:
         return -mp.sign(a) * precise_norminv(mp, (1 - abs(a)) / 2) / mp.sqrt(2)
-    x = mp.mpf(_scipy().erfinv(float(a)))
+    x = mp.mpf(load_scipy().erfinv(float(a)))
     for _ in range(1 + (mp.prec // 32).bit_length()):
         x -= (mp.erf(x) - a) * mp.sqrt(mp.pi) / 2 * mp.exp(x * x)
     return x

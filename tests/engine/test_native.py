@@ -68,9 +68,11 @@ def spelled(op, args):
 
 
 PUBLIC = [name for name, row in OPERATIONS.items() if row.names or row.symbol]
+# These are written in Python.
+NOT_COMPILED = {"polygamma", "voigt", "voigt_derivative"}
 
 
-@pytest.mark.parametrize("op", PUBLIC)
+@pytest.mark.parametrize("op", [op for op in PUBLIC if op not in NOT_COMPILED])
 def test_every_operation_agrees_within_a_few_ulp(both, op):
     names = "abc"[: len(OPERATIONS[op].partials)]
     rng = np.random.default_rng(1)
@@ -177,8 +179,12 @@ def test_optimised_code_and_short_slices_give_the_same_bits(both, monkeypatch):
     np.testing.assert_array_equal(plain, optimised)
 
 
-def test_a_long_formula_stays_with_numexpr(both):
-    text = " + ".join(f"sum(sin({k}.5*v))" for k in range(kernel.MAX_OPERATIONS // 3))
+@pytest.mark.parametrize(
+    "text",
+    [" + ".join(f"sum(sin({k}.5*v))" for k in range(kernel.MAX_OPERATIONS // 3)), "sum(voigt(v, 1, 2))"],
+    ids=["too long", "no machine code"],
+)
+def test_other_formulas_stay_with_numexpr(both, text):
     got, expected = both(text, {"v": np.ones(9)}, {}, lambda objective: objective.value(np.ones(9)), compiles=False)
     assert got == expected
 

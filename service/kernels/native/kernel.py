@@ -189,9 +189,10 @@ class Call:
         addresses, strides, masks = ports.T.copy()
         batched = np.array([port.batched for port in kernel.ports])
         lanes = min(batch, -(-points // kernel.host.width) * kernel.host.width)
-        # An even count, so that each slice starts on the first of two rows.
-        turns = max(2, points // lanes // 2 * 2)
+        turns = max(1, points // lanes)
         for repeat in range(0, repeats, turns):
+            # A slice that starts on the second of two rows goes back to the first.
+            ports[:, 1] = np.where(masks == 1, 1 - 2 * (repeat % 2), 1) * strides
             for lane in range(0, batch, lanes):
                 if repeat or lane:
                     budget.check()

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from service.formula import special
 from service.formula.operations import OPERATIONS
 from service.kernels.native import machine
 
-# Rows of the operation table that mean what C's function of the same name does.
+# Rows of the operation table that C's function of the same name matches within a few ulp. SciPy's erfc does not.
 C_FUNCTIONS = frozenset(
     {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"}
-    | {"exp", "expm1", "log", "log2", "log10", "log1p", "pow", "cbrt", "hypot", "erf", "erfc"}
+    | {"exp", "expm1", "log", "log2", "log10", "log1p", "pow", "cbrt", "hypot", "erf"}
 )
 # NumPy changes this name whenever it changes what the capsule holds.
 _CAPSULE_NAME = b"numpy_1.24_ufunc_call_info"
@@ -58,7 +59,8 @@ def inner_loop(ufunc: Any) -> InnerLoop:
 
 
 def ufunc_of(op: str) -> Any:
-    return OPERATIONS[op].numpy
+    row = OPERATIONS[op]
+    return getattr(special.load_scipy(), row.scipy) if row.scipy else row.numpy
 
 
 @functools.cache
