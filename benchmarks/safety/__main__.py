@@ -1,10 +1,17 @@
-"""python -m benchmarks.safety {hostile,crowd,overload,failover,memory}"""
+"""python -m benchmarks.safety {hostile,crowd,burst,overload,failover,memory}"""
 
 import argparse
 
-from benchmarks.safety import crowd, failover, hostile, memory, overload
+from benchmarks.safety import burst, crowd, failover, hostile, memory, overload
 
-MEASUREMENTS = {"hostile": hostile, "crowd": crowd, "overload": overload, "failover": failover, "memory": memory}
+MEASUREMENTS = {
+    "hostile": hostile,
+    "crowd": crowd,
+    "burst": burst,
+    "overload": overload,
+    "failover": failover,
+    "memory": memory,
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.safety")
 parser.add_argument("measurement", choices=MEASUREMENTS)

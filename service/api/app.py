@@ -1,5 +1,7 @@
 """The FastAPI application: its middleware, routes and error handlers."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -13,6 +15,7 @@ from service.api import openapi, page, problems, routes
 from service.api.admission import Admission
 from service.api.endpoint import ENDPOINTS
 from service.api.middleware import AccessLog, LingeringClose, PathPrefix, RequireKey
+from service.kernels.self_check import check_numexpr
 from service.settings import SETTINGS, Settings
 
 
@@ -34,6 +37,7 @@ def create_app(settings: Settings = SETTINGS) -> FastAPI:
         redirect_slashes=False,
         separate_input_output_schemas=False,
         generate_unique_id_function=lambda route: route.name,
+        lifespan=_lifespan,
         middleware=_middleware(settings),
         exception_handlers={problems.ProblemError: _refuse, HTTPException: _refuse_route},
     )
@@ -43,6 +47,12 @@ def create_app(settings: Settings = SETTINGS) -> FastAPI:
     routes.add_operations_routes(app)
     page.mount(app)
     return app
+
+
+@asynccontextmanager
+async def _lifespan(_: FastAPI) -> AsyncIterator[None]:
+    check_numexpr()
+    yield
 
 
 def _middleware(settings: Settings) -> list[Middleware]:

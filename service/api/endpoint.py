@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from service.api import forms
+from service.api import forms, multipart
 from service.api.body import read_json
 from service.endpoints.answers import DerivativeAnswer, DescentAnswer, EndpointFunction, GradientAnswer
 from service.endpoints.derivative import derivative
@@ -21,8 +21,12 @@ class Endpoint:
     request_model: type[BaseModel]
     answer_model: type[BaseModel]
     renderers: Mapping[str, forms.Renderer]
+    # The fields that may be sent as files. If there are any, the endpoint takes a multipart form as well as JSON.
+    files: tuple[str, ...] = ()
 
-    def read(self, body: bytes) -> BaseModel:
+    def read(self, body: bytes, content_type: str = forms.JSON) -> BaseModel:
+        if self.files and multipart.is_form(content_type):
+            return self.request_model.model_validate(multipart.read_form(body, content_type, self.request_model))
         return self.request_model.model_validate(read_json(body))
 
     def render(self, request: BaseModel, media_type: str) -> bytes:

@@ -98,7 +98,8 @@ class Exchange:
         await self._result(self._task(self.ticket.take_slot(len(self._body))))
 
     async def validated(self, request: Request) -> ValidatedRequest:
-        return ValidatedRequest(request.scope, await self._run(partial(self.endpoint.read, self._body)))
+        read = partial(self.endpoint.read, self._body, request.headers.get("content-type", ""))
+        return ValidatedRequest(request.scope, await self._run(read))
 
     async def respond(self, request: BaseModel) -> Response:
         job = partial(self.endpoint.render, request, self.media_type)

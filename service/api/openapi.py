@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from service.api import forms, problems
+from service.api import forms, multipart, problems
 from service.api.endpoint import Endpoint
 
 Json = dict[str, Any]
@@ -37,7 +37,13 @@ def responses(endpoint: Endpoint) -> Responses:
 
 def request_body(endpoint: Endpoint) -> Json:
     extra: Any = endpoint.request_model.model_config["json_schema_extra"]
-    return {"requestBody": {"content": {forms.JSON: {"example": extra["examples"][0]}}}}
+    content: Json = {forms.JSON: {"example": extra["examples"][0]}}
+    if endpoint.files:
+        schema = endpoint.request_model.model_json_schema(ref_template="#/components/schemas/{model}")
+        fields = schema["properties"] | dict.fromkeys(endpoint.files, _BINARY)
+        form = {"type": "object", "title": schema["title"] + "Form", "required": schema.get("required", [])}
+        content[multipart.MEDIA_TYPE] = {"schema": form | {"properties": fields}}
+    return {"requestBody": {"content": content}}
 
 
 def complete(document: Json) -> None:

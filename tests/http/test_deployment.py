@@ -22,6 +22,7 @@ COMPOSE = (ROOT / "docker-compose.yml").read_text()
 
 def row(name, field):
     default = f"{field.default:,}" if isinstance(field.default, int | float) else "none"
+    default = str(field.default).lower() if isinstance(field.default, bool) else default
     return f"| `DESCENT_{name.upper()}` | {default} | {field.description} |"
 
 

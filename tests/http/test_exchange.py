@@ -235,6 +235,8 @@ async def test_a_request_frees_its_memory_without_a_garbage_collection(heavy, en
     }.get(ending, {})
     app, body = one_slot(queue_seconds=0.01 if ending == "overloaded" else 30), json.dumps(fields).encode()
     blocker = ending == "overloaded" and Call(app, b"heavy")
+    # What loads on first use stays loaded.
+    await Call(app, json.dumps(fields | {"time_limit": 0.5}).encode()).task
     gc.disable()
     tracemalloc.start()
     try:

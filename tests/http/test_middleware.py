@@ -4,6 +4,7 @@ import json
 
 import pytest
 from fastapi.testclient import TestClient
+from pydantic import ValidationError
 
 from service.api import metrics
 from service.api.app import create_app
@@ -60,6 +61,25 @@ def test_a_preflight_needs_no_key(guarded):
 def test_only_a_listed_origin_may_read_a_reply(guarded, origin, allowed):
     reply = guarded.post("/derivative", json=REQUEST, headers={"Origin": origin})
     assert reply.headers.get("access-control-allow-origin") == allowed
+
+
+@pytest.mark.parametrize("spelling", [ORIGIN + "/", ORIGIN + ":443", "HTTPS://School.Example"])
+def test_an_origin_matches_however_it_is_spelt(spelling):
+    reply = TestClient(create_app(Settings(cors_origins=spelling))).get("/health", headers={"Origin": ORIGIN})
+    assert reply.headers["access-control-allow-origin"] == ORIGIN
+
+
+@pytest.mark.parametrize("origin", ["school.example", "localhost:3000", ORIGIN + "/app", "https://*.example"])
+def test_an_origin_that_could_never_match_is_refused(origin):
+    with pytest.raises(ValidationError, match="not an origin"):
+        Settings(cors_origins=origin)
+
+
+def test_a_fault_carries_the_cors_header_and_a_request_id(guarded, monkeypatch):
+    monkeypatch.setattr(Endpoint, "render", None)
+    reply = guarded.post("/derivative", json=REQUEST, headers={"Origin": ORIGIN, "Authorization": "Bearer sesame"})
+    assert (reply.status_code, reply.headers["access-control-allow-origin"]) == (500, ORIGIN)
+    assert reply.headers["x-request-id"]
 
 
 def test_no_origin_is_allowed_by_default(client):

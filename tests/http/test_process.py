@@ -6,6 +6,8 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 from unittest.mock import Mock
 from urllib.parse import urlsplit
 
@@ -109,3 +111,24 @@ def test_a_server_started_from_a_notebook_draws(monkeypatch):
         running.connection.close()
         url = f"http://{HOST}:{running.connection.port}/derivative"
         assert httpx.post(url, content=SMALL, headers={"Accept": "image/png"}, timeout=60).content[1:4] == b"PNG"
+
+
+def test_a_client_that_sends_8_mb_before_it_reads_gets_its_refusal(monkeypatch):
+    monkeypatch.setenv("DESCENT_API_KEY", "sesame")
+    key = {"Authorization": "Bearer sesame"}
+    with serve() as running:
+        running.connection.close()
+        for path, headers, status in [("/descent", {}, 401), ("/nowhere", key, 404), ("/health", key, 405)]:
+            with closing(HTTPConnection(HOST, running.connection.port, timeout=30)) as connection:
+                connection.request("POST", path, b" " * 8_000_000, headers | {"Connection": "close"})
+                assert json.load(connection.getresponse())["status"] == status
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_a_numexpr_that_computes_wrongly_stops_the_server(tmp_path, workers):
+    (tmp_path / "sitecustomize.py").write_text("import numpy; numpy.allclose = lambda *_, **__: False")
+    command = [sys.executable, "-m", "service", "--port", "0", "--workers", workers]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+    assert "startup complete" not in ended.stderr
+    assert "SelfCheckError" in ended.stderr
