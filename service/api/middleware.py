@@ -72,6 +72,8 @@ class AccessLog:
         except Exception as error:
             # It has been answered, if only by the last line of a stream. Raised further, its message would be logged.
             failure = log.describe(error)
+            # Its frames hold the whole request, in a cycle that only a full garbage collection would free.
+            error.__traceback__ = None
             if unfinished:
                 await send(_END)
         seconds = perf_counter() - started

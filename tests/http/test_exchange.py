@@ -224,8 +224,13 @@ async def test_a_large_answer_goes_out_in_pieces(monkeypatch):
     assert max(len(message["body"]) for message in call.sent[1:]) == 7
 
 
-@pytest.mark.parametrize("ending", ["refused", "invalid", "not JSON", "answered", "left", "overloaded"])
-async def test_a_request_frees_its_memory_without_a_garbage_collection(heavy, ending):
+ENDINGS = {"refused": 422, "invalid": 422, "not JSON": 400, "answered": 200, "left": 0, "overloaded": 503, "fault": 500}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+async def test_a_request_frees_its_memory_without_a_garbage_collection(heavy, monkeypatch, ending):
+    if ending == "fault":
+        monkeypatch.setattr(Endpoint, "render", lambda *_: 1 / 0)
     fields = {"function": "sum(x)", "init_x": 1, "lr": 1, "data": {"a": [0.5] * 300_000}}
     fields |= {
         "refused": {"function": "+".join(f"sin({k}*x)" for k in range(2000)) + "+"},
@@ -249,4 +254,5 @@ async def test_a_request_frees_its_memory_without_a_garbage_collection(heavy, en
     finally:
         tracemalloc.stop()
         gc.enable()
+    assert (call.sent[0]["status"] if call.sent else 0) == ENDINGS[ending]
     assert not (blocker and blocker.task.done())
