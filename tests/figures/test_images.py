@@ -120,10 +120,11 @@ def test_pixel_buffers_do_not_wait_for_the_garbage_collector(client):
 def test_matplotlib_loads_on_first_use_without_pyplot_or_a_home(tmp_path):
     script = """
 import sys
-from service.api.app import ENDPOINTS
+from service.api.endpoint import ENDPOINTS
 from service.budget import Budget
 print("matplotlib" in sys.modules)
-Budget().run(lambda: ENDPOINTS["/derivative"].answer(b'{"function": "x", "at": 1}', "image/png"))
+endpoint = ENDPOINTS["/derivative"]
+Budget().run(lambda: endpoint.render(endpoint.read(b'{"function": "x", "at": 1}'), "image/png"))
 print("matplotlib" in sys.modules, "matplotlib.pyplot" in sys.modules)
 """
     # Nothing can be written under a file, even by root.
@@ -138,7 +139,7 @@ print("matplotlib" in sys.modules, "matplotlib.pyplot" in sys.modules)
 def test_loading_matplotlib_is_not_charged_to_the_time_limit():
     script = """
 import sys, time
-from service.api.app import ENDPOINTS
+from service.api.endpoint import ENDPOINTS
 from service.budget import Budget
 
 class Slow:
@@ -146,6 +147,8 @@ class Slow:
         time.sleep(0.6 * (name == "matplotlib"))
 
 sys.meta_path.insert(0, Slow())
-Budget().run(lambda: ENDPOINTS["/derivative"].answer(b'{"function": "x**2", "at": 1, "time_limit": 0.5}', "image/png"))
+endpoint = ENDPOINTS["/derivative"]
+request = endpoint.read(b'{"function": "x**2", "at": 1, "time_limit": 0.5}')
+Budget().run(lambda: endpoint.render(request, "image/png"))
 """
     subprocess.run([sys.executable, "-c", script], check=True)
