@@ -16,7 +16,7 @@ ACCENT = RUN_COLOURS[0]
 
 # Pixels: round a panel for its ticks and labels, and above and below all panels for the title and the legend.
 PANEL_MARGINS, TITLE_HEIGHT, LEGEND_ROW = (88, 58), 64, 22
-FIRST_SHARE = 0.58
+FIRST_SHARE, UPPER_SHARE = 0.58, 0.68
 MOST_NAMED_NUMBERS = 3
 
 
@@ -65,6 +65,15 @@ class Boxes:
 
 
 @dataclass
+class Band:
+    x: Array
+    low: Array
+    high: Array
+    colour: str
+    label: str = ""
+
+
+@dataclass
 class Contours:
     heights: Array  # (y, x), spread evenly over the whole panel
     levels: Array
@@ -82,7 +91,7 @@ class Caption:
     label: str = ""
 
 
-Mark = Line | Dots | Arrows | Boxes | Contours | Caption
+Mark = Line | Dots | Arrows | Boxes | Band | Contours | Caption
 
 
 @dataclass
@@ -98,12 +107,16 @@ class Chart:
     title: str
     subtitle: str
     panels: list[Panel]
+    shared_x: bool = False  # the second panel lies under the first, and carries their one horizontal axis
+    sidebar: list[tuple[str, str]] = field(default_factory=list)  # lines of text, each with its colour
 
 
-def cells(view: View, count: int) -> list[tuple[float, float, float, float]]:
+def cells(view: View, count: int, shared_x: bool = False) -> list[tuple[float, float, float, float]]:
     """The left, bottom, width and height of each of one or two panels, as fractions of the room for all."""
     if count == 1:
         return [(0, 0, 1, 1)]
+    if shared_x:
+        return [(0, 1 - UPPER_SHARE, 1, UPPER_SHARE), (0, 0, 1, 1 - UPPER_SHARE)]
     rest = 1 - FIRST_SHARE
     if view.height > view.width:
         return [(0, rest, 1, FIRST_SHARE), (0, 0, 1, rest)]

@@ -3,6 +3,7 @@
 The layout is plain arithmetic in pixels: Matplotlib's own would draw everything twice.
 """
 
+import dataclasses
 import gc
 import io
 import os
@@ -32,6 +33,8 @@ TEXT_POINTS, TITLE_POINTS = 10.5, 14
 LETTER_WIDTH = 0.85
 LETTER = LETTER_WIDTH * TEXT_POINTS
 EDGE = 14
+# Pixels under a panel that leaves its horizontal axis to the next, and for each line of a sidebar.
+PANEL_GAP, SIDEBAR_ROW = 18, 20
 _WIDER_FONTS = {"Noto Sans CJK JP", "Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS"}
 _METADATA: dict[str, dict[str, Any]] = {
     "svg": dict.fromkeys(["Date", "Creator", "Format", "Type"]),
@@ -108,10 +111,7 @@ def _compose(figure: Figure, chart: Chart, view: View) -> None:
     # On a small page, the panels matter more than their key.
     legend_rows *= legend_rows * LEGEND_ROW < height / 3
     top, bottom = height - TITLE_HEIGHT - 19 * (len(subtitle) - 1), LEGEND_ROW * legend_rows + 10
-    samples: dict[str, Artist] = {}
-    for panel, (left, low, across, up) in zip(chart.panels, cells(view, len(chart.panels)), strict=True):
-        corner = (left * width, bottom + low * (top - bottom))
-        samples = _add_panel(figure, panel, corner, across * width, up * (top - bottom)) | samples
+    samples = _add_panels(figure, chart, view, width - _add_sidebar(figure, chart, view, top, bottom), top, bottom)
     if legend_rows:
         texts = [_fitted(label, (room - 40) / 0.85) for label in labels]
         handles = [samples[label] for label in labels]
@@ -128,15 +128,38 @@ def _legend_columns(labels: list[str], room: float) -> int:
     return 1
 
 
-def _add_panel(
-    figure: Figure, panel: Panel, corner: tuple[float, float], cell_width: float, cell_height: float
-) -> dict[str, Artist]:
+def _add_sidebar(figure: Figure, chart: Chart, view: View, top: float, bottom: float) -> float:
+    """Returns its width."""
+    rows = int((top - bottom) / SIDEBAR_ROW) - 1
+    lines = chart.sidebar if len(chart.sidebar) <= rows else [*chart.sidebar[: rows - 1], ("…", INK)]
+    width = min(max((0.9 * LETTER * len(text) + EDGE for text, _ in lines), default=0), view.width / 3)
+    for row, (text, colour) in enumerate(lines, 1):
+        place = 1 - width / view.width, (top - SIDEBAR_ROW * row) / view.height
+        figure.text(*place, _fitted(text, (width - EDGE) / 0.89), color=colour)
+    return width
+
+
+def _add_panels(figure: Figure, chart: Chart, view: View, width: float, top: float, bottom: float) -> dict[str, Artist]:
     """Returns a sample of each labelled mark."""
-    height = max(cell_height - PANEL_MARGINS[1], 16)
-    y_ticks = panel.y.ticks(max(3, int(height / 38)))
-    left = min(42 + LETTER * max(map(len, y_ticks.values()), default=0), cell_width / 2)
-    width = cell_width - left - 22
-    x, y = corner[0] + left, corner[1] + PANEL_MARGINS[1] - 8
+    boxes = np.array(cells(view, len(chart.panels), chart.shared_x)) * np.tile([width, top - bottom], 2)
+    bare = [chart.shared_x and panel is not chart.panels[-1] for panel in chart.panels]
+    heights = np.maximum(boxes[:, 3] - np.where(bare, PANEL_GAP, PANEL_MARGINS[1]), 16)
+    ticks = [panel.y.ticks(max(3, int(height / 38))) for panel, height in zip(chart.panels, heights, strict=True)]
+    letters = [max(map(len, texts.values()), default=0) for texts in ticks]
+    samples: dict[str, Artist] = {}
+    for index, (x, y, cell_width, _) in enumerate(boxes):
+        left = min(42 + LETTER * (max(letters) if chart.shared_x else letters[index]), cell_width / 2)
+        under = (PANEL_GAP if bare[index] else PANEL_MARGINS[1]) - 8
+        frame = x + left, bottom + y + under, cell_width - left - 22, heights[index]
+        samples = _add_panel(figure, chart.panels[index], frame, left, ticks[index], bare[index]) | samples
+    return samples
+
+
+def _add_panel(
+    figure: Figure, panel: Panel, frame: tuple[float, ...], left: float, y_ticks: dict[float, str], bare: bool
+) -> dict[str, Artist]:
+    """`frame` is in pixels, with a margin of `left` beside it. A `bare` panel has no text along its foot."""
+    x, y, width, height = frame
     if panel.to_scale:
         shape = panel.x.span.width / panel.y.span.width
         spare_width, spare_height = max(0, width - height * shape), max(0, height - width / shape)
@@ -148,7 +171,10 @@ def _add_panel(
     axes.xaxis.set_visible(False)
     axes.yaxis.set_visible(False)
     gridded = not any(isinstance(mark, Contours) for mark in panel.marks)
-    _label_axis(axes, panel.x, _ticks_across(panel.x, width), (width, height), 42, gridded and not panel.x.name_of)
+    across, x_ticks = panel.x, _ticks_across(panel.x, width)
+    if bare:
+        across, x_ticks = dataclasses.replace(across, label=""), dict.fromkeys(x_ticks, "")
+    _label_axis(axes, across, x_ticks, (width, height), 42, gridded and not panel.x.name_of)
     _label_axis(axes, panel.y, y_ticks, (height, width), left - 22, gridded, upright=True)
     painter = Painter(axes, panel, width, height)
     painted = [(mark.label, painter.paint(mark)) for mark in panel.marks]

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from service.arrays import Array
-from service.figures.chart import INK, Arrows, Boxes, Caption, Contours, Dots, Line, Mark, Panel
+from service.figures.chart import INK, Arrows, Band, Boxes, Caption, Contours, Dots, Line, Mark, Panel
 
 # A point farther off than this many panels is drawn at this distance, in its own direction.
 FARTHEST = 1000
@@ -37,6 +37,8 @@ class Painter:
                 return self._arrows(mark)
             case Boxes():
                 return self._boxes(mark)
+            case Band():
+                return self._band(mark)
             case Contours():
                 return self._contours(mark)
             case Caption():
@@ -85,6 +87,11 @@ class Painter:
         y = self.spans[1].fraction(np.column_stack([bottom, bottom, top, top]))
         self._fill(np.stack([x, y], axis=-1).clip(0, 1), mark.colour)
         return Patch(color=mark.colour)
+
+    def _band(self, mark: Band) -> Artist:
+        x = self.spans[0].fraction(mark.x)
+        low, high = (self.spans[1].fraction(side).clip(-1, 2) for side in (mark.low, mark.high))
+        return self.axes.fill_between(x, low, high, facecolor=mark.colour, linewidth=0)
 
     def _fill(self, outlines: Array, colour: str) -> None:
         self.axes.add_collection(PolyCollection(list(outlines), facecolors=colour, linewidths=0), autolim=False)

@@ -58,8 +58,8 @@ def find_header(lines: Sequence[str], wanted: Set[str]) -> Header | None:
     """The row of names that fits the rows under it, and that has most of the `wanted` names, which are casefolded."""
     text = "".join(lines)
     best = []
-    # Semicolons that are not there leave one column, and spaces may be tabs.
-    for delimiter in (delimiter for delimiter in DELIMITERS if delimiter in text or delimiter in "; "):
+    # Tabs that are not there leave one column, and those that are may stand for spaces.
+    for delimiter in (delimiter for delimiter in DELIMITERS if delimiter in text or delimiter in "\t "):
         # The first of equals, so that no rows above a repeated header are lost.
         if found := max(_candidates(lines, delimiter, wanted), key=lambda found: found[0], default=None):
             best.append(found)

@@ -250,3 +250,7 @@ def test_labels_come_in_order_of_first_appearance(cells, codes, labels, noted):
 def test_a_long_table_reads_back_exactly():
     numbers = np.random.default_rng(0).normal(size=3000) * 10.0 ** np.arange(-15, 15).repeat(100)
     assert column([repr(n).replace(".", ",") for n in numbers.tolist()], ";").numbers("y").tolist() == numbers.tolist()
+
+
+def test_a_lone_column_has_no_separator_to_tell_its_mark():
+    assert refusal(lambda: read("y\n1,250\n2,500").numbers("y")).code == "ambiguous_number"
