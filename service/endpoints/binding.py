@@ -12,14 +12,18 @@ from service.endpoints.fields import Point
 from service.endpoints.requests import FormulaRequest
 from service.errors import RequestError, pointer_to, shorten
 from service.formula import names, structure
-from service.formula.graph import Graph, Node, describe_shape
+from service.formula.cursor import Inputs
+from service.formula.functions import LIST
+from service.formula.graph import Graph, Node, describe_shape, walk
 from service.formula.layout import Form, Layout
+from service.formula.lexer import Token, plain_name
 from service.formula.operations import OPERATIONS
-from service.formula.parser import parse
 from service.formula.printing import to_text
-from service.formula.texts import Output, Spans, Text
+from service.formula.remedies import for_products
+from service.formula.statements import parse
+from service.formula.texts import Output, Text
 from service.formula.tidy import tidy
-from service.formula.tokens import Token, plain_name, tokenize
+from service.formula.tokens import tokenize_all
 from service.kernels.central import CentralObjective
 from service.kernels.compiled import Cache, Compiled
 from service.kernels.evaluator import Evaluator
@@ -65,8 +69,8 @@ def _compile(texts: Sequence[Text], arrays: Mapping[str, Array], point: Point, p
         length = sum([len(text.source) for text in texts])
         enforce("max_formula_length", length, texts[-1].pointer, "Move long lists of numbers into data.")
         budget.expect(length * 2e-6)
-        tokenized = [(text, tokenize(text)) for text in texts]
         data = _by_plain_name(arrays, "/data")
+        tokenized = tokenize_all(texts, {*data, *map(plain_name, point if isinstance(point, dict) else ())})
         layout, readable = _lay_out(tokenized, point, data, pointer)
         variable_names = _by_plain_name(layout.names, pointer)
         for name in variable_names.keys() & data.keys():
@@ -76,27 +80,41 @@ def _compile(texts: Sequence[Text], arrays: Mapping[str, Array], point: Point, p
         try:
             variables = [graph.input(name, shape) for name, shape in zip(variable_names, layout.shapes, strict=True)]
             constants = [graph.input(name, arrays[given].shape) for name, given in data.items()]
-            scope = {node.param: node for node in (variables if readable else []) + constants}
-            outputs, spans = parse(tokenized, graph, scope)
-            root = _root(texts[0], outputs[texts[0].pointer], spans)
+            inputs = Inputs(
+                graph, {node.param: node for node in variables if readable}, dict(zip(data, constants, strict=True))
+            )
+            outputs = parse(tokenized, inputs)
+            root = _root(texts[0], outputs[texts[0].pointer], inputs, layout)
         except Exception:
             # The cache never sees this graph, so it cannot free it.
             graph.clear()
             raise
-    return Compiled(texts[0].source, root, variables, constants, layout, spans, outputs)
+    return Compiled(texts[0].source, root, variables, constants, layout, inputs.spans, outputs)
 
 
-def _root(text: Text, output: Output, spans: Spans) -> Node:
+def _root(text: Text, output: Output, inputs: Inputs, layout: Layout) -> Node:
     """The one number that the first text stands for."""
     value = output.value
     if text.kind == "relation":
         return value.graph.constant(0)
     if text.kind == "model":
         return structure.total(output.sides[0].call("sub", value) ** 2)
-    if text.kind == "function" and value.size > 1:
-        detail = f"The formula gives {describe_shape(value.shape)}, not one number. Wrap it in sum(...) or mean(...)."
-        raise RequestError("not_a_number", detail, text.pointer, spans.get(value, (text, 0))[1])
+    if text.kind != "expression" and value.size > 1:
+        detail = f"The formula gives {describe_shape(value.shape)}, not one number. {_for_many(value, layout)}"
+        raise RequestError("not_a_number", detail, text.pointer, inputs.spans.get(value, (text, 0))[1])
     return structure.total(value)
+
+
+def _for_many(value: Node, layout: Layout) -> str:
+    """The remedy for a function that gives an array, by its likeliest cause."""
+    if value.graph.spellings.get(value, ("",))[0] == LIST:
+        return "Send a list of formulas to /jacobian, or add it up with sum(...)."
+    # With no other array in it, the formula may well be meant for one number.
+    arrays = {node.param for node in walk([value]) if node.op == "input" and node.shape}
+    if len(arrays) == 1 and (name := arrays.pop()) in layout.names and value.shape in layout.shapes:
+        hint = for_products([name], ()) or f" If {shorten(name)} is meant as an array, add the result up with sum(...)."
+        return f"The point gives {shorten(name)} {value.size} numbers, where the formula may need one.{hint}"
+    return "Wrap it in sum(...) or mean(...)."
 
 
 def _by_plain_name(given: Iterable[str], pointer: str) -> dict[str, str]:
@@ -141,10 +159,10 @@ def _refuse_bad_syntax(texts: Sequence[tuple[Text, list[Token]]], known: list[st
     """A mistake in the formula is worth more to its author than the mismatch with the point that follows from it."""
     graph = Graph(OPERATIONS)
     try:
-        parse(texts, graph, {name: graph.input(name) for name in known})
+        parse(texts, Inputs(graph, {}, {name: graph.input(name) for name in known}))
     except RequestError as error:
         # Shapes are not known here, so other faults may be false.
-        if error.code in ("syntax", "unknown_function"):
+        if error.code in ("syntax", "unknown_function", "comparison"):
             raise
     finally:
         graph.clear()

@@ -12,6 +12,11 @@ from service.formula.graph import Node, ShapeError, describe_shape
 from service.formula.operations import OPERATIONS
 from service.formula.structure import Axes, reduce, spread
 
+# The name under which a list is spelt.
+LIST = "[]"
+# Of a Bessel function, or of a derivative that is a function of its own.
+MAX_ORDER = 100
+
 
 def elementwise(op: str, *args: Node) -> Node:
     """An element-wise operation as a formula's author means it."""
@@ -30,6 +35,18 @@ def _refuse_outer_product(shape: Shape, args: Sequence[Node]) -> None:
         )
 
 
+def is_condition(node: Node) -> bool:
+    """Whether it is a comparison, or a chain or product of them."""
+    factors, seen = [node], {node}
+    for factor in factors:
+        if factor.op == "mul":
+            factors += set(factor.args) - seen
+            seen.update(factor.args)
+        elif factor.op not in ("gt", "ge", "eq", "ne"):
+            return False
+    return True
+
+
 def _exponent_beside_one(node: Node) -> Node | None:
     """The z of 1 + exp(z)."""
     if node.op == "add":
@@ -39,24 +56,56 @@ def _exponent_beside_one(node: Node) -> Node | None:
     return None
 
 
+def _has_stable_log(a: Node) -> bool:
+    row = OPERATIONS.get(a.op)
+    return bool(row and row.log and row.never_negative)
+
+
+def _complement(one: Node, a: Node) -> Node | None:
+    row = one.equals(1) and OPERATIONS.get(a.op)
+    return row.complement(a, *a.args) if row and row.complement else None
+
+
 def _stable_log(a: Node) -> Node | None:
     if exponent := _exponent_beside_one(a):
         return exponent.call("softplus")
-    if a.op == "sigmoid":
-        return -(-a.args[0]).call("softplus")
+    if (row := OPERATIONS.get(a.op)) and row.log:
+        return _spelt(row.log(a, *a.args), "log", [a], {})
     if a.op == "sum" and a.args[0].op == "exp":
         axis = a.param[0] if a.shape else None
         return call("logsumexp", [a.args[0].args[0]], {"axis": axis})
-    if a.op in ("index", "reshape") and (inner := _stable_log(a.args[0])):
-        return a.graph.node(a.op, (inner,), a.shape, a.param)
     name, args, options = a.graph.spellings.get(a, ("", (), {}))
     if name == "softmax":
         axes = _axes(args[0], options.get("axis"))
         shifted, _, rest = _shift(args[0], axes)
-        result = shifted - spread(rest.call("log1p"), shifted.shape, axes)
-        a.graph.spellings[result] = ("log", [a], {})
-        return result
+        return _spelt(shifted - spread(rest.call("log1p"), shifted.shape, axes), "log", [a], {})
     return None
+
+
+def _log_of_elements(a: Node) -> Node | None:
+    """The stable logarithm of an array, with the same elements picked from it."""
+    picks = []
+    while a.op in ("index", "take", "reshape"):
+        picks.append(a)
+        a = a.args[0]
+    result = _stable_log(a)
+    for pick in reversed(picks):
+        result = result and a.graph.node(pick.op, (result, *pick.args[1:]), pick.shape, pick.param)
+    return result
+
+
+def _log_of_factors(a: Node) -> Node | None:
+    """A positive factor that may underflow, as in log(normpdf(z)/s), becomes a term of its own."""
+    splits = []
+    while a.op in ("mul", "div") and any(map(_has_stable_log, a.args)):
+        side = int(_has_stable_log(a.args[1]))
+        splits.append((a, side))
+        a = a.args[1 - side]
+    result = _log_of_elements(a)
+    for node, side in reversed(splits):
+        terms = (result or a.call("log"), elementwise("log", node.args[side]))
+        result = a.graph.apply("add" if node.op == "mul" else "sub", *(terms if side else terms[::-1]))
+    return result
 
 
 def _stable_quotient(top: Node, bottom: Node) -> Node | None:
@@ -77,11 +126,11 @@ def _stable_power(base: Node, exponent: Node) -> Node | None:
 
 
 _STABLE_FORMS: dict[str, Callable[..., Node | None]] = {
-    "log": _stable_log,
+    "log": _log_of_factors,
     "log1p": lambda a: a.args[0].call("softplus") if a.op == "exp" else None,
     "div": _stable_quotient,
     "pow": _stable_power,
-    "sub": lambda a, b: (-b.args[0]).call("sigmoid") if a.equals(1) and b.op == "sigmoid" else None,
+    "sub": _complement,
 }
 
 
@@ -110,10 +159,95 @@ def _logsumexp(a: Node, axes: Axes) -> Node:
     return peak + rest.call("log1p")
 
 
-def _softmax(a: Node, axis: int | None = None) -> Node:
+def _one_axis(name: str, a: Node, axis: int | None) -> Axes:
     if len(a.shape) == 2 and axis is None:
-        raise ShapeError("softmax of a matrix is ambiguous; add axis=1 for each row, or axis=0 for each column")
-    axes = _axes(a, axis)
+        raise ShapeError(f"{name} of a matrix is ambiguous; add axis=1 for each row, or axis=0 for each column")
+    return _axes(a, axis)
+
+
+def _cumsum(a: Node, axis: int | None = None) -> Node:
+    axes = _one_axis("cumsum", a, axis)
+    return structure.cumsum(a, *axes) if axes else a
+
+
+def _diff(a: Node, axis: int | None = None) -> Node:
+    axes = _one_axis("diff", a, axis)
+    if not axes or a.shape[axes[0]] < 2:
+        raise ShapeError("diff gives the differences of an array of two or more; for a derivative, use /derivative")
+    whole = (structure.WHOLE,) * axes[0]
+    return structure.index(a, (*whole, (1, None, None))).call("sub", structure.index(a, (*whole, (None, -1, None))))
+
+
+def _len(a: Node) -> Node:
+    if not a.shape:
+        raise ShapeError("a number has no length")
+    return a.graph.constant(a.shape[0])
+
+
+def _length(a: Node) -> Node:
+    if len(a.shape) == 2:
+        raise ShapeError("R and MATLAB differ on the length of a matrix; write len(W) for its rows")
+    return a.graph.constant(a.size)
+
+
+def _concat(*parts: Node) -> Node:
+    if any(len(part.shape) == 2 for part in parts):
+        raise ShapeError("concat joins numbers and vectors; reshape a matrix to a vector first")
+    return structure.concatenate(parts)
+
+
+def make_list(items: Sequence[Node]) -> Node:
+    """Numbers as a vector, or vectors as the rows of a matrix."""
+    shape = items[0].shape
+    if len(shape) == 2 or any(item.shape != shape for item in items):
+        raise ShapeError("a list holds numbers, or vectors of one length; write concat(a, b) to join them end to end")
+    return _spelt(structure.reshape(structure.concatenate(items), (len(items), *shape)), LIST, items, {})
+
+
+def _log(a: Node, base: Node | None = None) -> Node:
+    if not base:
+        return elementwise("log", a)
+    if base.equals(2) or base.equals(10):
+        return elementwise(f"log{base.param:g}", a)
+    return elementwise("div", elementwise("log", a), elementwise("log", base))
+
+
+def _normal(op: str, x: Node, mean: Node | None = None, deviation: Node | None = None) -> Node:
+    """normcdf, normpdf or norminv, with the further arguments of R and MATLAB."""
+    if not mean:
+        return elementwise(op, x)
+    deviation = deviation or x.graph.constant(1)
+    if op == "norminv":
+        return elementwise("add", mean, elementwise("mul", deviation, elementwise(op, x)))
+    standard = elementwise(op, elementwise("div", elementwise("sub", x, mean), deviation))
+    return elementwise("div", standard, deviation) if op == "normpdf" else standard
+
+
+def _normal_in_spreadsheet(x: Node, *others: Node) -> Node:
+    """NORM.DIST and NORM.S.DIST, whose last argument chooses the distribution or the density."""
+    *parameters, cumulative = others or [x.graph.constant(1)]
+    if cumulative.op != "constant" or len(parameters) == 1:
+        raise ShapeError("the last argument must be TRUE or FALSE")
+    return _normal("normcdf" if cumulative.param else "normpdf", x, *parameters)
+
+
+def _with_orders(op: str, orders: slice, lowest: int = 0) -> "Function":
+    def build(*args: Node) -> Node:
+        if not all(order.op == "constant" and order.param in range(lowest, MAX_ORDER + 1) for order in args[orders]):
+            raise ShapeError(
+                f"the order of {op} must be a whole number from {lowest} to {MAX_ORDER}, written in the formula"
+            )
+        return elementwise(op, *args)
+
+    return Function(build, len(OPERATIONS[op].partials), len(OPERATIONS[op].partials))
+
+
+def _truth(a: Node) -> Node:
+    return a if is_condition(a) else a.call("ne", 0)
+
+
+def _softmax(a: Node, axis: int | None = None) -> Node:
+    axes = _one_axis("softmax", a, axis)
     shifted, _, rest = _shift(a, axes)
     return shifted.call("exp") / (1 + spread(rest, a.shape, axes))
 
@@ -121,7 +255,7 @@ def _softmax(a: Node, axis: int | None = None) -> Node:
 def _product(a: Node, axes: Axes) -> Node:
     """Multiplied in halves, so that derivatives of any order need no division and pass through zeros."""
     for axis in reversed(axes):
-        whole = ((None, None, None),) * axis
+        whole = (structure.WHOLE,) * axis
         leftovers = []
         while a.shape[axis] > 1:
             half, odd = divmod(a.shape[axis], 2)
@@ -155,7 +289,7 @@ def _reshape(a: Node, *lengths: Node) -> Node:
 
 
 def _scatter(values: Node, place: Node) -> Node:
-    if place.op != "index" or values.shape not in ((), place.shape):
+    if place.op not in ("index", "take") or values.shape not in ((), place.shape):
         raise ShapeError("scatter takes values and an index of their shape, as in scatter(v, x[1:])")
     return structure.scatter(values, place)
 
@@ -189,6 +323,25 @@ FUNCTIONS: dict[str, Function] = {
         for op, row in OPERATIONS.items()
         for name in row.names
     },
+    **{
+        name: Function(functools.partial(_normal, op), 1, 3)
+        for op in ("normcdf", "normpdf", "norminv")
+        for name in OPERATIONS[op].names
+    },
+    "normsdist": Function(_normal_in_spreadsheet, 1, 2),
+    "normdist": Function(_normal_in_spreadsheet, 4, 4),
+    "polygamma": _with_orders("polygamma", slice(1)),
+    "jv": _with_orders("jv", slice(1), -MAX_ORDER),
+    "iv": _with_orders("iv", slice(1), -MAX_ORDER),
+    "voigt_derivative": _with_orders("voigt_derivative", slice(3, 5)),
+    "log": Function(_log, 1, 2),
+    "and": Function(
+        lambda *tests: functools.reduce(functools.partial(elementwise, "mul"), map(_truth, tests)), 2, math.inf
+    ),
+    "or": Function(
+        lambda *tests: functools.reduce(functools.partial(elementwise, "maximum"), map(_truth, tests)), 2, math.inf
+    ),
+    "not": Function(lambda a: a.call("eq", 0)),
     "square": Function(lambda a: a**2),
     "relu": Function(lambda a: a.call("maximum", 0), composite=True),
     "clip": Function(
@@ -203,17 +356,31 @@ FUNCTIONS: dict[str, Function] = {
     "logsumexp": _reduction(_logsumexp),
     "softmax": Function(_softmax, options=("axis",), composite=True),
     "dot": Function(_dot, 2, 2),
+    "cumsum": Function(_cumsum, options=("axis",)),
+    "diff": Function(_diff, options=("axis",), composite=True),
+    "len": Function(_len),
+    "length": Function(_length),
+    "concat": Function(_concat, 1, math.inf, composite=True),
+    "array": Function(lambda a: a),
     # Printed derivatives of array formulas need these four.
     "argmax_mask": Function(lambda a, axis=None: structure.argmax_mask(a, _axes(a, axis)), options=("axis",)),
     "zeros": Function(lambda *sizes: structure.broadcast(sizes[0].graph.constant(0), _shape_from(sizes)), 1, 2),
     "reshape": Function(_reshape, 1, 3),
     "scatter": Function(_scatter, 2, 2),
 }
+# As spreadsheets, R and MATLAB call them.
+_OTHER_NAMES = {"if": "where", "ifelse": "where", "pmax": "maximum", "pmin": "minimum", "average": "mean"}
+FUNCTIONS |= {other: FUNCTIONS[name] for other, name in _OTHER_NAMES.items()}
 
 
 def call(name: str, args: Sequence[Node], options: dict[str, Any]) -> Node:
     function = FUNCTIONS[name]
     result = function.build(*args, **options)
-    if function.composite and result.args and all(result.index > arg.index for arg in args):
+    return _spelt(result, name, args, options) if function.composite else result
+
+
+def _spelt(result: Node, name: str, args: Sequence[Node], options: dict[str, Any]) -> Node:
+    """Have it printed as this call. One that was made before its arguments keeps its own form."""
+    if result.args and all(result.index > arg.index for arg in args):
         result.graph.spellings[result] = (name, args, options)
     return result

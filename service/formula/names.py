@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from service.arrays import Shape
 from service.errors import RequestError, shorten
 from service.formula.functions import FUNCTIONS
+from service.formula.lexer import NESTING, Token, last_statement
+from service.formula.remedies import for_products
 from service.formula.texts import Text
-from service.formula.tokens import Token, last_statement
 
 CONSTANTS = {"pi": math.pi, "π": math.pi, "PI": math.pi, "Pi": math.pi, "e": math.e}
 # Words of programming languages, which are refused with a remedy unless the request gives them a value.
@@ -17,10 +18,14 @@ FOREIGN_WORDS = frozenset(["if", "else", "and", "or", "not", "for", "in", "mod"]
 KEYWORDS = FOREIGN_WORDS | {"None", "True", "False", "true", "false"}
 _RESERVED = KEYWORDS | CONSTANTS.keys()
 # Functions whose names are as common for variables.
-_ALSO_VARIABLES = frozenset(["beta", "gamma", "i0", "j0", "j1", "len", "diff"])
+_ALSO_VARIABLES = {
+    *("beta", "gamma", "psi", "i0", "i1", "iv", "j0", "j1", "jv"),
+    *("len", "length", "diff", "average", "array", "degrees", "radians"),
+}
 # Before a bracket, these are factors; any other unknown name there is taken for a function.
 _COORDINATE = re.compile(r"[xyz]|x_?[0-9]+")
-_GLUED_CALL = re.compile(rf"({'|'.join(FUNCTIONS)})([0-9]*[xyzθ])")
+# As in `sin x` or `sin^2(x)`.
+_AFTER_BARE_CALL = frozenset(["name", "number", "superscript", "^", "[", "{"])
 _NUMBERED = re.compile(r"(x_?)(0|[1-9][0-9]{0,6})")
 
 
@@ -31,6 +36,14 @@ class Outline:
     parameters: list[str]  # those that f(x, y) = lists, without the data
     observed: list[str]  # those on the left side of a model
     defined: set[str]  # by the first text
+
+
+def is_function(name: str) -> bool:
+    """Whether the name suggests a function even without a round bracket after it."""
+    return name.lower() in FUNCTIONS and name.lower() not in _ALSO_VARIABLES
+
+
+_GLUED_CALL = re.compile(rf"({'|'.join(filter(is_function, FUNCTIONS.keys() - KEYWORDS))})([0-9]*[xyzθ])")
 
 
 def header_length(tokens: list[Token], start: int) -> int:
@@ -47,7 +60,7 @@ def header_length(tokens: list[Token], start: int) -> int:
 
 def observed_header_length(tokens: list[Token], start: int) -> int:
     """The same for the `y(t) =` of a model, where `log(y) =` is a call."""
-    return 0 if tokens[start].text.lower() in FUNCTIONS else header_length(tokens, start)
+    return 0 if is_function(tokens[start].text) else header_length(tokens, start)
 
 
 def outline(texts: Sequence[tuple[Text, list[Token]]], data: Collection[str]) -> Outline:
@@ -82,23 +95,15 @@ def _outline(text: Text, tokens: list[Token]) -> Outline:
             elif (
                 (following != "(" or _COORDINATE.fullmatch(token.text))
                 and previous != "."
-                and not _is_bare_call(token, following)
+                and not (following in _AFTER_BARE_CALL and is_function(token.text))
             ):
                 used[token.text] = None
                 if text.kind == "model" and last <= at < equals:
                     observed.append(token.text)
         previous = token.kind
-        depth += (previous == "(") - (previous == ")")
+        depth += NESTING.get(previous, 0)
     return Outline(
         [name for name in used if name in parameters or name not in defined], [], parameters, observed, defined
-    )
-
-
-def _is_bare_call(token: Token, following: str) -> bool:
-    """As in `sin x` or `sin^2(x)`, which the parser explains."""
-    name = token.text.lower()
-    return (
-        name in FUNCTIONS and name not in _ALSO_VARIABLES and following in ("name", "number", "superscript", "^", "[")
     )
 
 
@@ -123,7 +128,7 @@ def short_form_names(found: Outline, shape: Shape, pointer: str) -> list[str] | 
     raise RequestError(
         "ambiguous_point",
         f"The formula has {len(names)} variables, and {given}. Send an object, {{{example}}}, "
-        "and put names that are held constant in data.",
+        f"and put names that are held constant in data.{for_products(names, found.read)}",
         pointer,
     )
 

@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from service import budget
+from service.formula.functions import LIST, is_condition
 from service.formula.graph import Node, walk
 from service.formula.operations import OPERATIONS
 from service.formula.structure import Key
@@ -37,7 +39,7 @@ def to_text(root: Node) -> str:
     for node, args in parts.items():
         budget.check()
         text, precedence = _format(node, [texts[arg] for arg in args], taken)
-        depths[node] = max((depths[arg] for arg in args), default=0) + ("(" in text or "**" in text)
+        depths[node] = max((depths[arg] for arg in args), default=0) + ("(" in text or "[" in text or "**" in text)
         longest = LONGEST_REPEAT if uses[node] > 1 else LONGEST_PART
         if args and node is not root and (len(text) > longest or depths[node] > DEEPEST_PART):
             name = next(names)
@@ -91,11 +93,32 @@ def _key(key: Key) -> str:
     return f"[{', '.join(map(part, key))}]"
 
 
+def _list(items: list[str], first: Node, taken: set[str]) -> Text:
+    # Square brackets around one item would only group.
+    if len(items) == 1:
+        return _call("reshape", [*items, "1", *map(str, first.shape)], taken)
+    return f"[{', '.join(items)}]", ATOM
+
+
+def _oriented(nodes: Sequence[Node], texts: list[Text]) -> list[Text]:
+    """Beside a column of its length, the parser takes a vector or a row only with its axes written out."""
+    columns = {node.shape[0] for node in nodes if node.shape[1:] == (1,) and node.size > 1}
+    if not columns:
+        return texts
+    keys = {shape: key for n in columns for shape, key in (((n,), "[None, :]"), ((1, n), "[:, :]"))}
+    return [
+        (_within(text, ATOM) + keys[node.shape], ATOM)
+        if node.shape in keys and (node.op != "index" or len(node.shape) == 1)
+        else text
+        for node, text in zip(nodes, texts, strict=True)
+    ]
+
+
 def _format(node: Node, args: list[Text], taken: set[str]) -> Text:
-    plain = [text for text, _ in args]
     if node in node.graph.spellings:
-        name, _, options = node.graph.spellings[node]
-        return _call(name, plain, taken, options)
+        name, parts, options = node.graph.spellings[node]
+        plain = [text for text, _ in _oriented(parts, args)]
+        return _list(plain, parts[0], taken) if name == LIST else _call(name, plain, taken, options)
     if node.op == "constant":
         return _number(node.param, taken)
     if node.op == "input":
@@ -105,8 +128,10 @@ def _format(node: Node, args: list[Text], taken: set[str]) -> Text:
     if node.op not in OPERATIONS:
         return _format_structure(node, args, taken)
     symbol = OPERATIONS[node.op].symbol
-    if not symbol:
-        return _call(node.op, plain, taken)
+    args = _oriented(node.args, args)
+    # A bare e^... would be refused beside data of that name.
+    if not symbol or (node.op == "pow" and args[0][0] == "e" and node.args[0].shape):
+        return _call(node.op, [text for text, _ in args], taken)
     precedence = _PRECEDENCE.get(node.op, COMPARISON)
     left = _within(args[0], precedence if precedence in (SUM, PRODUCT) else precedence + 1)
     right = _within(args[1], ATOM if args[1][0].startswith("-") and precedence != COMPARISON else precedence + 1)
@@ -117,7 +142,15 @@ def _format_structure(node: Node, args: list[Text], taken: set[str]) -> Text:
     first = args[0][0]
     lengths = [str(length) for length in node.shape]
     zeros = _call("zeros", lengths, taken)
+    looked_up = f"[{', '.join([text for text, _ in args[1:]])}]"
     match node.op:
+        case "indices":
+            # A bare condition is refused as an index.
+            return (f"0 + ({first})", SUM) if is_condition(node.args[0]) else args[0]
+        case "take":
+            return _within(args[0], ATOM) + looked_up, ATOM
+        case "accumulate":
+            return _call("scatter", [first, zeros[0] + looked_up], taken)
         case "index":
             return _within(args[0], ATOM) + _key(node.param), ATOM
         case "transpose":

@@ -4,21 +4,24 @@ A batch of points is one more axis at the end, which leaves axis numbers, indice
 Every kernel here accepts that axis.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from service.arrays import Array, Shape
-from service.formula.graph import Node, Rule, ShapeError, describe_shape
+from service.formula import lookup
+from service.formula.graph import Node, Rule, ShapeError, broadcast_shapes, describe_shape
 from service.limits import enforce
 
 SHORT_ROW = 32
 
 Axes = tuple[int, ...]
 # An index with each slice as (start, stop, step), since slices cannot be hashed before Python 3.12.
-Key = tuple[int | tuple[int | None, int | None, int | None] | None, ...]
+KeyPart = int | tuple[int | None, int | None, int | None] | None
+Key = tuple[KeyPart, ...]
+WHOLE: KeyPart = (None, None, None)
 
 
 def numpy_key(key: Key) -> tuple[Any, ...]:
@@ -51,9 +54,58 @@ def index(a: Node, key: Key) -> Node:
     return a.graph.node("index", (a,), shape, key)
 
 
+def select(a: Node, parts: Sequence[KeyPart | Node]) -> Node:
+    """NumPy's a[...], where a part may also be data."""
+    arrays = [part for part in parts if isinstance(part, Node)]
+    picked = tuple(WHOLE if isinstance(part, Node) else part for part in parts)
+    if not arrays:
+        return index(a, picked)
+    if None in parts:
+        raise ShapeError("an index of data cannot stand beside None; index twice, as in a[g][:, None]")
+    if len(parts) > len(a.shape) or set(picked) != {WHOLE}:
+        a = index(a, picked)
+    by_column = isinstance(parts[0], tuple)
+    result = _take(transpose(a) if by_column else a, arrays)
+    return transpose(result) if by_column else result
+
+
+def _take(a: Node, arrays: Sequence[Node]) -> Node:
+    shape = broadcast_shapes(arrays[0].shape, arrays[-1].shape) + a.shape[len(arrays) :]
+    if len(shape) > 2:
+        raise ShapeError("an array has at most two axes")
+    indices = [
+        a.graph.node("indices", (array,), array.shape, length) for array, length in zip(arrays, a.shape, strict=False)
+    ]
+    return a.graph.node("take", (a, *indices), shape)
+
+
 def scatter(values: Node, place: Node) -> Node:
-    """Zeros shaped like the array that `place` indexes, with `values` at that index."""
-    return values.graph.node("scatter", (broadcast(values, place.shape),), place.args[0].shape, place.param)
+    """Zeros shaped like the array that `place` indexes, with `values` added at that index."""
+    array, *indices = place.args
+    op = "accumulate" if indices else "scatter"
+    return values.graph.node(op, (broadcast(values, place.shape), *indices), array.shape, place.param)
+
+
+def concatenate(parts: Sequence[Node]) -> Node:
+    """Numbers and vectors as one vector. Each half is placed among zeros, so the work is n log n."""
+    if len(parts) == 1:
+        return reshape(parts[0], (parts[0].size,))
+    middle = len(parts) // 2
+    low, high = (half[0] if len(half) == 1 else concatenate(half) for half in (parts[:middle], parts[middle:]))
+    graph, shape = low.graph, (low.size + high.size,)
+    first = graph.node("scatter", (low,), shape, ((None, low.size, None) if low.shape else 0,))
+    second = graph.node("scatter", (high,), shape, ((low.size, None, None) if high.shape else low.size,))
+    return graph.apply("add", first, second)
+
+
+def cumsum(a: Node, axis: int) -> Node:
+    return a.graph.node("cumsum", (a,), a.shape, (axis,))
+
+
+def _cumsum_from_the_end(node: Node, g: Node) -> Node:
+    (axis,) = node.param
+    backwards = (*(WHOLE,) * axis, (None, None, -1))
+    return index(cumsum(index(g, backwards), axis), backwards)
 
 
 def reduce(op: str, a: Node, axes: Axes) -> Node:
@@ -216,6 +268,12 @@ STRUCTURES: dict[str, Structure] = {
     "transpose": Structure(lambda *_: lambda a: a.swapaxes(0, 1), (lambda _, g: transpose(g),)),
     "index": Structure(_index_kernel, (lambda node, g: scatter(g, node),)),
     "scatter": Structure(_placing_kernel, (lambda node, g: index(g, node.param),)),
+    "indices": Structure(lookup.indices_kernel),
+    "take": Structure(lookup.take_kernel, (lambda node, g: scatter(g, node),)),
+    "accumulate": Structure(
+        lookup.accumulate_kernel, (lambda node, g: g.graph.node("take", (g, *node.args[1:]), node.args[0].shape),)
+    ),
+    "cumsum": Structure(lambda node, _: lambda a: np.cumsum(a, node.param[0]), (_cumsum_from_the_end,)),
     "matmul": Structure(_matmul_kernel, (_matmul_left, _matmul_right)),
     "sum": Structure(_sum_kernel, (lambda node, g: spread(g, node.args[0].shape, node.param),)),
     "max": Structure(_reducing(np.maximum.reduce), weights=_extreme_weights, corner=_extreme_ties),

@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 from service.errors import RequestError
 from service.formula.graph import Node
 
-# What the last statement is. "function": one number. "expression": a number or an array.
-# "relation": sides joined by <=, >= or =. "model": observed = prediction.
-Kind = Literal["function", "expression", "relation", "model"]
+# What the last statement is. "function": one number. "objective": one that is no comparison, to minimise.
+# "expression": a number or an array. "relation": sides joined by <=, >= or =. "model": observed = prediction.
+Kind = Literal["function", "objective", "expression", "relation", "model"]
 
 
 class Text(NamedTuple):
