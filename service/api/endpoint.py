@@ -32,9 +32,6 @@ class Endpoint:
     def render(self, request: BaseModel, media_type: str) -> bytes:
         return self.renderers[media_type](self.function, request)
 
-    def answer(self, body: bytes, media_type: str) -> bytes:
-        return self.render(self.read(body), media_type)
-
 
 ENDPOINTS = {
     "/derivative": Endpoint(

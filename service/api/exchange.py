@@ -1,8 +1,9 @@
 """One request to a formula endpoint: its body, its jobs, and the reply that carries its answer."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, suppress
+import gc
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from functools import cached_property, partial
 from time import monotonic
 from typing import Any, TypeVar
@@ -123,7 +124,8 @@ class Exchange:
     async def _run(self, job: Callable[[], T]) -> T:
         if self.ticket.has_slot:
             return await self._result(self._start(job))
-        return self._budget.run(partial(problems.translating, job))
+        with _collector_paused():
+            return self._budget.run(partial(problems.translating, job))
 
     def _start(self, job: Callable[[], T]) -> "asyncio.Future[T]":
         return self.ticket.start(partial(self._budget.run, partial(problems.translating, job)))
@@ -182,6 +184,18 @@ class Exchange:
             return Response(content, headers=_VARY, media_type=self.media_type)
         headers = _VARY | {"Content-Length": str(len(content))}
         return StreamingResponse(_pieces(self._held(content)), headers=headers, media_type=self.media_type)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A collection of a heavy job's objects would use up a light job's allowance, and send it to the queue."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 async def _pieces(content: bytes) -> AsyncIterator[bytes]:

@@ -179,6 +179,13 @@ async def test_a_small_request_needs_no_slot(heavy, monkeypatch):
     assert not running.task.done()
 
 
+async def test_a_collection_is_not_charged_to_a_small_request(monkeypatch):
+    collecting = []
+    monkeypatch.setattr(Endpoint, "render", lambda *_: collecting.append(gc.isenabled()) or b"{}")
+    assert await Call(one_slot(), SMALL, path="/derivative").status() == 200
+    assert (collecting, gc.isenabled()) == ([False], True)
+
+
 async def test_clients_that_leave_free_their_slot_and_their_place_in_the_queue(heavy):
     app = one_slot(buffer_bytes=admission.WAITING_BYTES)
     running, queued = Call(app, b"heavy"), Call(app, b"heavy")
