@@ -10,6 +10,8 @@ from service.api.body import read_json
 from service.endpoints.answers import DerivativeAnswer, DescentAnswer, EndpointFunction, GradientAnswer
 from service.endpoints.derivative import derivative
 from service.endpoints.descent import descent
+from service.endpoints.fit import fit
+from service.endpoints.fit_request import FitAnswer, FitRequest
 from service.endpoints.gradient import gradient
 from service.endpoints.requests import DerivativeRequest, DescentRequest, GradientRequest
 
@@ -41,4 +43,7 @@ ENDPOINTS = {
         "Find a formula's gradient, and its Hessian", gradient, GradientRequest, GradientAnswer, forms.COMMON_FORMS
     ),
     "/descent": Endpoint("Descend to a formula's minimum", descent, DescentRequest, DescentAnswer, forms.DESCENT_FORMS),
+    "/fit": Endpoint(
+        "Fit a model to a table", fit, FitRequest, FitAnswer, {forms.JSON: forms.as_json}, files=("data", "predict")
+    ),
 }

@@ -1,0 +1,83 @@
+"""From a stack of tables to each one's best fit: search, choose among equals, and descend on all the rows."""
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from service import budget
+from service.arrays import Array
+from service.fitting import residuals
+from service.fitting.levenberg import EXACT, NEGLIGIBLE_DAMPING, descend
+from service.fitting.projection import project
+from service.fitting.search import POOL_SIZE, Pool, search
+from service.fitting.stack import Stack
+from service.fitting.symmetry import plainest
+
+# Long data are searched on a sample of the first size, and on the second if that leaves a pattern in the residuals.
+SAMPLE_SIZES = (400, 6000)
+CLEAR_PATTERN = 3
+FINAL_STEPS = 200
+
+
+@dataclass
+class Strategy:
+    start: Array  # (parameter, 1), with NaN where there is no hint
+    search: bool
+    rng: np.random.Generator
+
+
+def best_fit(stack: Stack, strategy: Strategy, first: Array | None = None) -> Pool:
+    """The pool's first point is the fit, and the others its rivals. Out of time, it holds the best so far."""
+    if first is None:
+        first = np.repeat(np.where(np.isnan(strategy.start), 1.0, strategy.start), stack.count, axis=1)
+    with budget.overtime():
+        pool = Pool.of(*project(stack, stack.clip(first)))
+    with contextlib.suppress(budget.OutOfTimeError):
+        if stack.model.nonlinear:
+            if strategy.search:
+                _search(stack, pool, strategy)
+            found = descend(stack, pool.x[:, 0], FINAL_STEPS, EXACT, NEGLIGIBLE_DAMPING if strategy.search else None)
+            # A likelihood that ran off is left where it was, for the engine's more careful steps.
+            moved = found.settled | bool(stack.model.observed)
+            pool.x[:, 0, moved], pool.value[0, moved], pool.settled[0] = (
+                found.x[:, moved],
+                found.value[moved],
+                found.settled,
+            )
+    return pool
+
+
+def _search(stack: Stack, pool: Pool, strategy: Strategy) -> None:
+    fits = np.arange(stack.count)
+    for size in SAMPLE_SIZES:
+        sample = _sample(stack, size, strategy.rng)
+        if size == SAMPLE_SIZES[0]:
+            pool.value[0] = project(sample, pool.x[:, 0])[1]
+            search(sample, pool, strategy.start, strategy.rng)
+        else:
+            every = sample.take(np.tile(fits, POOL_SIZE))
+            found = descend(every, pool.x.reshape(len(pool.x), -1), FINAL_STEPS // 10, 1e-9)
+            pool.value[:] = np.inf
+            pool.add(sample, fits, found)
+            if _is_doubtful(sample, pool).any():
+                search(sample, pool, strategy.start, strategy.rng)
+        if sample is stack:
+            break
+    pool.x[:, 0] = plainest(sample, pool, strategy.start)
+
+
+def _is_doubtful(stack: Stack, pool: Pool) -> Array:
+    if not stack.model.observed:
+        return np.asarray(~pool.settled[0])
+    pattern = residuals.serial_correlation(stack, stack.residuals(pool.x[:, 0]))[1]
+    return np.asarray(~pool.settled[0] | ~(pattern < CLEAR_PATTERN))
+
+
+def _sample(stack: Stack, size: int, rng: np.random.Generator) -> Stack:
+    """One row from each of `size` equal stretches of the main predictor, at random so that no frequency is aliased."""
+    if stack.observations.min() < 1.5 * size:
+        return stack
+    places = (np.arange(size) + rng.random(size))[:, None] / size * stack.observations
+    places[0], places[-1] = 0, stack.observations - 1
+    return stack.sample(np.take_along_axis(stack.orders[0], places.astype(int), axis=0)) or stack

@@ -1,0 +1,44 @@
+"""The one place where a fit calls the engine, whose verdict is the fit's status."""
+
+import numpy as np
+
+from service import budget
+from service.arrays import Array
+from service.descent import auto
+from service.descent.box import Box
+from service.descent.verdict import Ending
+from service.fitting.projection import project
+from service.fitting.stack import Stack
+from service.kernels.objective import Objective
+
+# The search has already descended, so a run that needs more than this has no minimum to reach.
+MAX_STEPS = 300
+
+
+def scales_of(x: Array) -> Array:
+    """A power of two for each parameter, near its size in most fits. Dividing by it is exact."""
+    sizes = np.sort(np.where(np.isfinite(x) & (x != 0), np.abs(x), 1), axis=1)[:, x.shape[1] // 2]
+    return np.asarray(np.ldexp(1.0, np.frexp(sizes)[1] - 1))
+
+
+def minimise(objective: Objective, low: Array, high: Array, start: Array) -> tuple[Array, Ending]:
+    box = Box(len(start))
+    box.close(slice(None), low, high)
+    try:
+        run = auto.explore(objective, box, start, MAX_STEPS)
+    except budget.OutOfTimeError:
+        return start, Ending.OUT_OF_TIME
+    return run.x, run.ending
+
+
+def judge(stack: Stack, x: Array) -> tuple[Array, list[Ending]]:
+    """Each fit's last point and ending."""
+    x, endings = x.copy(), [Ending.OUTSIDE] * stack.count
+    for fit in np.flatnonzero(np.isfinite(project(stack, x)[1])).tolist():
+        scales = scales_of(x[:, fit, None])
+        objective = stack.take(slice(fit, fit + 1)).objective(scales)
+        found, endings[fit] = minimise(
+            objective, stack.low[:, 0] / scales, stack.high[:, 0] / scales, x[:, fit] / scales
+        )
+        x[:, fit] = found * scales
+    return x, endings

@@ -1,0 +1,103 @@
+"""Levenberg-Marquardt steps on a batch of fits at once. It only proposes points: the engine's verdict judges them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from service.arrays import EPSILON, Array
+from service.fitting.projection import Local, linearise, rounding
+from service.fitting.stack import Stack
+
+FIRST_DAMPING, MIN_DAMPING, MAX_DAMPING = 1e-3, 1e-14, 1e10
+# A likelihood may be unbounded beyond a pole or a change of sign, which a bold first step would leap to.
+CAUTIOUS_DAMPING, MAX_SHRINKAGE = 3.0, 0.5
+# With less damping than this, a step that promises little is not merely a short one.
+NEGLIGIBLE_DAMPING = 1e-6
+# As a tolerance, this goes on until rounding hides the gain.
+EXACT = 1e-22
+# On the scale of chi-squared, where a difference of 1 matters.
+MAX_NOISE = 1e-4
+
+
+class Descended(NamedTuple):
+    x: Array
+    value: Array
+    settled: Array  # came to rest by Newton's steps, unlike a run that is stuck or still on its way
+
+
+def descend(stack: Stack, x: Array, steps: int, tolerance: float, damping: float | None = None) -> Descended:
+    """Each fit stops when a step promises less than `tolerance` of its value; for a likelihood, of its rows."""
+    nonlinear, width = stack.model.nonlinear, x.shape[1]
+    here = linearise(stack, stack.clip(x))
+    result = Descended(here.x.copy(), here.value.copy(), np.full(width, not nonlinear))
+    if not nonlinear:
+        return result
+    damping = damping or (FIRST_DAMPING if stack.model.observed else CAUTIOUS_DAMPING)
+    fits, dampings, growth = np.arange(width), np.full(width, damping), np.full(width, 4.0)
+    scales, last = np.zeros(here.gradient.shape), np.full(width, np.inf)
+    for _ in range(steps):
+        # As in MINPACK, a scale never falls at once, which keeps a parameter from running off where it has no effect.
+        scales = np.maximum(0.7 * scales, np.sqrt(np.abs(here.curvature.diagonal().T)))
+        step, promised = _step(stack, here, scales, dampings)
+        noise = rounding(stack, here.value)
+        small = promised <= tolerance * (here.value if stack.model.observed else stack.model.rows)
+        small |= (promised <= noise) & (promised > last / 2)
+        settled = small & (dampings <= NEGLIGIBLE_DAMPING)
+        going = ~(settled | (small & (growth > 4)) | (dampings > MAX_DAMPING)) & np.isfinite(here.value + promised)
+        going &= here.value > -MAX_NOISE / EPSILON
+        if not going.all():
+            result.x[:, fits], result.value[fits] = here.x, here.value
+            result.settled[fits] = settled if stack.model.observed else settled & _is_regular(stack, here, noise)
+            (kept,) = going.nonzero()
+            if not kept.size:
+                return result
+            stack, here = stack.take(kept), Local(*(array.take(kept, axis=-1) for array in here))
+            state = (fits, dampings, growth, scales, step, promised, noise, small)
+            fits, dampings, growth, scales, step, promised, noise, small = (a.take(kept, axis=-1) for a in state)
+        trial = here.x.copy()
+        trial[nonlinear] += step
+        there = linearise(stack, stack.clip(trial))
+        accepted = there.value <= here.value + noise
+        ratio = (here.value - there.value) / promised
+        easing = np.where(small | (promised <= noise), 1e-3, np.clip(1 - (2 * ratio - 1) ** 3, 0.1, 2))
+        dampings = np.where(accepted, np.maximum(dampings * easing, MIN_DAMPING), np.maximum(dampings, 1e-9) * growth)
+        growth, last = np.where(accepted, 4.0, 3 * growth), np.where(accepted, promised, np.inf)
+        here = there if accepted.all() else Local(*(np.where(accepted, *two) for two in zip(there, here, strict=True)))
+    result.x[:, fits], result.value[fits] = here.x, here.value
+    return result
+
+
+def _is_regular(stack: Stack, here: Local, noise: Array) -> Array:
+    """A likelihood also comes to rest far out, where its curvature has underflowed or its digits have cancelled."""
+    held = (here.x <= stack.low) | (here.x >= stack.high)
+    regular: Array = ((here.curvature.diagonal().T > 0) | held).all(axis=0) & (noise < MAX_NOISE)
+    return regular
+
+
+def _step(stack: Stack, here: Local, scales: Array, dampings: Array) -> tuple[Array, Array]:
+    """The damped step, and the fall in value that it promises."""
+    inverse = np.where((scales > 0) & (scales < np.inf), 1 / scales, 0.0)
+    if stack.bounded:
+        nonlinear = stack.model.nonlinear
+        x, low, high = here.x[nonlinear], stack.low[nonlinear], stack.high[nonlinear]
+        inverse[((x <= low) & (here.gradient >= 0)) | ((x >= high) & (here.gradient <= 0))] = 0
+    gradient = here.gradient * inverse
+    matrix = here.curvature * inverse * inverse[:, None]
+    if stack.model.observed:
+        step = _solve(matrix, gradient, dampings)
+        return step * inverse, ((dampings * step - gradient) * step).sum(axis=0)
+    # Negative curvature counts as positive.
+    eigenvalues, vectors = np.linalg.eigh(np.where(np.isfinite(matrix), matrix, 0.0).T)
+    parts = np.einsum("fik,if->fk", vectors, gradient) / (np.abs(eigenvalues) + dampings[:, None])
+    step = -np.einsum("fik,fk->if", vectors, parts)
+    promised, step = ((dampings * step - gradient) * step).sum(axis=0), step * inverse
+    # A count, a width or a share that changes sign leaves the model's meaning, so only a convex model may ask for it.
+    crossing = (eigenvalues[:, 0] < 0) & (step * here.x < -MAX_SHRINKAGE * here.x**2)
+    return np.where(crossing, -MAX_SHRINKAGE * here.x, step), promised
+
+
+def _solve(matrix: Array, gradient: Array, dampings: Array) -> Array:
+    if len(gradient) == 1:
+        return np.asarray(-gradient / (matrix[0] + dampings))
+    matrices = np.where(np.isfinite(matrix), matrix, 0.0).T + dampings[:, None, None] * np.eye(len(gradient))
+    return np.linalg.solve(matrices, -gradient.T[..., None])[..., 0].T

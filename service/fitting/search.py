@@ -1,0 +1,173 @@
+"""Search for the best fit with no start: draw many candidates, descend the promising ones, and vary the best.
+
+All the fits of a stack are searched at once. Effort is counted in work, never in time, so that one request always
+gives one answer.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from service.arrays import Array
+from service.fitting import residuals
+from service.fitting.draws import draw
+from service.fitting.levenberg import NEGLIGIBLE_DAMPING, Descended, descend
+from service.fitting.projection import project, rounding
+from service.fitting.stack import Stack
+
+POOL_SIZE = 4
+# For each fit in each round. They shrink towards the least as the rows of all fits together grow.
+CANDIDATES, MIN_CANDIDATES, CANDIDATES_PER_DESCENT, MIN_DESCENTS = 800, 64, 20, 8
+# Element-operations for the values of one round's candidates, and of all rounds'.
+ROUND_WORK, TOTAL_WORK = 12_000_000, 300_000_000
+SHORT_STEPS, LONG_STEPS, MAX_ROUNDS = 10, 50, 24
+# Values that differ by less than this fraction belong to one minimum.
+SAME_VALUE = 1e-6
+# Residuals whose serial correlation is this many standard deviations above noise hint at a better fit.
+SUSPICIOUS = 1.5
+
+
+@dataclass
+class Pool:
+    """The best distinct minima that are known for each fit, the best first. It is valid whenever time runs out."""
+
+    x: Array  # (parameter, rank, fit)
+    value: Array
+    settled: Array
+
+    @classmethod
+    def of(cls, x: Array, value: Array) -> "Pool":
+        values = np.full((POOL_SIZE, len(value)), np.inf)
+        values[0] = value
+        return cls(np.repeat(x[:, None], POOL_SIZE, axis=1), values, np.zeros(values.shape, bool))
+
+    def add(self, stack: Stack, fits: Array, found: Descended) -> None:
+        """`found` has the same number of points for each of `fits`, whose stack this is; the fit varies fastest."""
+        x = np.concatenate([found.x.reshape(len(self.x), -1, len(fits)), self.x[..., fits]], axis=1)
+        value = np.concatenate([found.value.reshape(-1, len(fits)), self.value[:, fits]])
+        settled = np.concatenate([found.settled.reshape(-1, len(fits)), self.settled[:, fits]])
+        # A likelihood can rise without limit, as when one part of a mixture shrinks on a row. That is no estimate.
+        regular = settled & np.isfinite(value)
+        ranked = value if stack.model.observed else np.where(regular | ~regular.any(axis=0), value, np.inf)
+        best = _distinct(stack, ranked, SAME_VALUE)[:POOL_SIZE], np.arange(len(fits))
+        self.x[..., fits], self.value[:, fits], self.settled[:, fits] = x[:, *best], ranked[best], settled[best]
+
+
+def margin(stack: Stack, values: Array, fraction: float) -> Array:
+    """By how much a value must differ from these to count as another."""
+    scale = values if stack.model.observed else stack.model.rows
+    return np.asarray(np.nan_to_num(fraction * scale + 100 * rounding(stack, values), posinf=0))
+
+
+def _distinct(stack: Stack, values: Array, fraction: float) -> Array:
+    """For each column, the rows from the least value up, and then those that only repeat a value."""
+    order = values.argsort(axis=0, kind="stable")
+    ordered = np.take_along_axis(values, order, axis=0)
+    repeats = np.zeros(order.shape, bool)
+    repeats[1:] = ~(np.diff(ordered, axis=0) > margin(stack, ordered[:-1], fraction)) | np.isinf(ordered[1:])
+    return np.take_along_axis(order, repeats.argsort(axis=0, kind="stable"), axis=0)
+
+
+def search(stack: Stack, pool: Pool, start: Array, rng: np.random.Generator) -> None:
+    """Improve `pool`. `start` is (parameter, 1), with NaN where there is no hint."""
+    model = stack.model
+    fits, idle, spent = np.arange(stack.count), np.zeros(stack.count), 0
+    for number in range(MAX_ROUNDS):
+        active = stack.take(fits)
+        # A likelihood's Hessian costs more than a Jacobian.
+        work = model.work * len(fits) * (1 if model.observed else 2)
+        count = int(np.clip(ROUND_WORK // work, MIN_CANDIDATES, CANDIDATES))
+        before = pool.value[0, fits]
+        candidates = _candidates(active, pool, fits, start, count, rng, number)
+        votes = _descend_best(active, pool, fits, candidates, rng, 0 if number else 2)
+        values = pool.value[0, fits]
+        improved = values < before - margin(active, values, 1e-3)
+        idle[fits] = np.where(improved & (number > 0), 0, idle[fits] + 1)
+        fits = fits[idle[fits] < _patience(active, pool.x[:, 0, fits], pool.settled[0, fits], votes)]
+        spent += work * count
+        if not fits.size or spent > TOTAL_WORK:
+            return
+
+
+def _patience(stack: Stack, x: Array, settled: Array, votes: Array) -> Array:
+    """After how many rounds with no gain each search ends."""
+    model = stack.model
+    size = len(model.nonlinear)
+    doubtful = ~settled
+    if model.observed:
+        found = stack.residuals(x)
+        explained = (found**2).sum(axis=0) < 0.5 * (residuals.centred(stack) ** 2).sum(axis=0)
+        doubtful |= ~explained | ~(residuals.serial_correlation(stack, found)[1] < SUSPICIOUS)
+    # Where many descents agree, there is little left to find.
+    return np.where(doubtful, 1 + size, 1 + size // 3) + (votes < 3) * np.where(doubtful, 2, 1)
+
+
+def _candidates(
+    stack: Stack, pool: Pool, fits: Array, start: Array, count: int, rng: np.random.Generator, number: int
+) -> Array:
+    """(parameter, candidate, fit). The first round draws afresh; later ones also keep parts of the best fits."""
+    model, shape = stack.model, (count, len(fits))
+    kept = np.full((model.size, *shape), np.nan)
+    misfit = residuals.centred(stack)
+    if number:
+        parents = pool.x[:, (POOL_SIZE * rng.random(count) ** 3).astype(int)][..., fits]
+        kept = np.where(_redrawn(stack, count, rng)[..., None], np.nan, parents)
+        if model.observed and number % 3:
+            misfit = np.nan_to_num(stack.residuals(pool.x[:, 0, fits]))
+    hinted = kept[:, : count // 8]
+    hinted[...] = np.where(np.isnan(start[..., None]) | (rng.random(hinted.shape) < 0.2), hinted, start[..., None])
+    members = np.tile(np.arange(len(fits)), count)
+    x = draw(stack, members, kept.reshape(model.size, -1), misfit, rng, number > 1).reshape(kept.shape)
+    if not number:
+        x[:, 0], x[:, 1] = pool.x[:, 0, fits], np.nan_to_num(start)
+        return x
+    # Small changes cross the ridges between close minima, and one group's fit is a good guess for another's.
+    few = count // 16
+    nudges = rng.standard_normal((model.size, few, len(fits))) * 10 ** rng.uniform(-3, 0, (few, 1))
+    x[:, -few:] = parents[:, -few:] * np.exp(nudges)
+    if pool.x.shape[2] > 1:
+        x[:, -2 * few : -few] = pool.x[:, 0, rng.integers(pool.x.shape[2], size=(few, len(fits)))]
+    return x
+
+
+def _redrawn(stack: Stack, count: int, rng: np.random.Generator) -> Array:
+    """Which parameters each candidate draws anew: all, those of one term or two, or any few."""
+    model = stack.model
+    terms = np.zeros((model.size, len(model.terms)), bool)
+    for column, term in enumerate(model.terms):
+        terms[term, column] = True
+    one, other = terms[:, rng.integers(len(model.terms), size=(2, count))].swapaxes(0, 1)
+    few = rng.random((model.size, count)) < 0.3
+    few[rng.choice(model.nonlinear, count), np.arange(count)] = True
+    redrawn: Array = np.choose(rng.integers(5, size=count), [one, one, one | other, few, few | True])
+    return redrawn
+
+
+def _descend_best(stack: Stack, pool: Pool, fits: Array, x: Array, rng: np.random.Generator, forced: int) -> Array:
+    """Returns how many descents reached each fit's best value. The first `forced` candidates always descend."""
+    size, count, width = x.shape
+    columns = np.arange(width)
+
+    def repeated(times: int) -> Stack:
+        return stack.take(np.tile(columns, times))
+
+    every = repeated(count)
+    points, values = project(every, every.clip(x.reshape(size, -1)))
+    order = _distinct(stack, values.reshape(count, width), 1e-3)
+    descents = max(count // CANDIDATES_PER_DESCENT, MIN_DESCENTS)
+    # The best values are often those of one broad, poor minimum, so half the descents start from lesser ones.
+    half, is_squares = descents // 2, bool(stack.model.observed)
+    lesser = half + rng.choice((count // 3 if is_squares else 3 * count // 4) - half, half, replace=False)
+    chosen = np.concatenate([np.repeat(np.arange(forced)[:, None], width, axis=1), order[:half], order[lesser]])
+    starts = points[:, (chosen * width + columns).ravel()]
+    # A likelihood's lowest values may be those of runs with no end, so none is dropped half way.
+    found = descend(repeated(len(chosen)), starts, *((SHORT_STEPS, 1e-5) if is_squares else (LONG_STEPS, 1e-9)))
+    values = found.value.reshape(-1, width)
+    if is_squares:
+        chosen = _distinct(stack, values, 1e-3)[: max(descents // 6, 2)]
+        starts = found.x[:, (chosen * width + columns).ravel()]
+        found = descend(repeated(len(chosen)), starts, LONG_STEPS, 1e-9, NEGLIGIBLE_DAMPING)
+    pool.add(stack, fits, found)
+    best = pool.value[0, fits]
+    votes: Array = (np.abs(values - best) <= margin(stack, best, 1e-3)).sum(axis=0)
+    return votes

@@ -1,0 +1,209 @@
+"""One model with the data of several fits, evaluated for all of them at once. The batch axis is last."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from service.arrays import Array
+from service.fitting.covariance import lengths
+from service.fitting.model import NEW, SCALE, WEIGHT, Model
+from service.formula.graph import Node
+from service.kernels.compiled import BYTES_PER_CALL, Compiled
+from service.kernels.evaluator import Evaluator, directions
+from service.kernels.fusion import Batch, Varies, schedule
+from service.kernels.objective import Objective
+from service.kernels.plan import Plan, Slots
+
+# A batch goes in chunks of about this many rows in all, so that its arrays stay in the processor's cache.
+CHUNK_ROWS = 24_000
+MAX_ORDERED_PREDICTORS = 3
+
+
+@dataclass(eq=False)
+class Stack:
+    """Each array has a last axis that runs over the fits. With a length of 1, it serves a batch of any width."""
+
+    model: Model
+    data: dict[str, Array]  # by the name of its input
+    low: Array
+    high: Array
+
+    def __post_init__(self) -> None:
+        self.count: int = max([array.shape[-1] for array in self.data.values()])
+        self._prepared: dict[Hashable, tuple[Plan, Slots, list[Array]]] = {}
+
+    def take(self, fits: Array | slice) -> "Stack":
+        if self.count == 1 == self.low.shape[1]:
+            return self
+        data = {name: _take(array, fits) for name, array in self.data.items()}
+        return Stack(self.model, data, _take(self.low, fits), _take(self.high, fits))
+
+    def chunks(self, width: int) -> Iterator[tuple["Stack", slice]]:
+        step = max(1, CHUNK_ROWS // self.model.rows)
+        if width <= step:
+            yield self, slice(None)
+            return
+        # The batch is the innermost loop, and a very short one is slower than none.
+        step = 1 if step < 4 else step
+        for first in range(0, width, step):
+            yield self.take(slice(first, first + step)), slice(first, first + step)
+
+    def with_rows(self, model: Model, columns: dict[str, Array]) -> "Stack":
+        """For a model from `on_rows`."""
+        return replace(self, model=model, data=self.data | {NEW + name: array for name, array in columns.items()})
+
+    def sample(self, rows: Array) -> "Stack | None":
+        """`rows` holds each fit's own. None if the model cannot be split into rows."""
+        model = self.model.on_rows(len(rows))
+        if not model:
+            return None
+        columns = {}
+        for node in self.model.columns:
+            array = self.data[node.param]
+            columns[node.param] = np.take_along_axis(array, rows[:, None] if array.ndim == 3 else rows, axis=0)
+        sampled = self.with_rows(model, columns)
+        read = {node.param for node in model.nodes if node.op == "input"}
+        return replace(sampled, data={name: array for name, array in sampled.data.items() if name in read})
+
+    def pinned(self, held: Array, x: Array) -> "Stack":
+        """With some parameters held at their values in `x`: a mask of them, or one for each column."""
+        held = held.reshape(len(x), -1)
+        return replace(self, low=np.where(held, x, self.low), high=np.where(held, x, self.high))
+
+    def reweighted(self, weights: Array) -> "Stack":
+        return replace(self, data=self.data | {WEIGHT: weights})
+
+    @functools.cached_property
+    def bounded(self) -> bool:
+        return bool(np.isfinite(self.low).any() or np.isfinite(self.high).any())
+
+    def clip(self, x: Array) -> Array:
+        return np.minimum(np.maximum(x, self.low), self.high) if self.bounded else x
+
+    @functools.cached_property
+    def weights(self) -> Array:
+        weight = self.model.weight
+        return self.data[weight.param] if weight else np.ones((self.model.rows, 1))
+
+    @functools.cached_property
+    def observations(self) -> Array:
+        """How many each fit has: rows of weight 0 only pad it."""
+        return np.broadcast_to(np.count_nonzero(self.weights, axis=0), self.count)
+
+    @functools.cached_property
+    def observed(self) -> Array:
+        observed = self.model.observed or self.model.prediction.graph.constant(1)
+        return np.asarray(self.rows("observed", lambda: [observed], np.ones((self.model.size, self.count)))[0])
+
+    @functools.cached_property
+    def magnitude(self) -> Array:
+        """The length of the weighted observations, which rounding errors are a fraction of."""
+        return lengths(self.observed * self.weights, 0)
+
+    @functools.cached_property
+    def orders(self) -> list[Array]:
+        """The rows in order of each of a few predictors, the most varied first. Padding comes last."""
+        columns = [self.data[node.param] for node in self.model.predictors if len(node.shape) == 1]
+        if len(columns) > 1:
+            columns.sort(key=lambda column: -len(np.unique(column[:2000, 0])))
+        keys = columns[:MAX_ORDERED_PREDICTORS] or [np.zeros((self.model.rows, self.count))]
+        return [np.where(self.weights > 0, key, np.inf).argsort(axis=0, kind="stable") for key in keys]
+
+    def evaluate(
+        self, key: Hashable, outputs: Callable[[], Sequence[Node]], x: Array, direction: Array | None = None
+    ) -> Sequence[Array]:
+        """Each output, in a shape that broadcasts to its own with the batch axis. `key` must name the outputs."""
+        if key not in self._prepared:
+            stacked = frozenset([name for name, array in self.data.items() if array.shape[-1] > 1])
+            plan, fixed, varying = self.model.source.memo(
+                (self.model, key, stacked), _plan, self.model, outputs, stacked, direction is not None
+            )
+            slots = plan.prepare([self.data[name][..., 0] for name in fixed])
+            self._prepared[key] = plan, slots, [self.data[name] for name in varying]
+        plan, slots, arrays = self._prepared[key]
+        if arrays and x.shape[1] > self.count:
+            arrays = [np.tile(array, x.shape[1] // self.count) for array in arrays]
+        return plan.run(slots, [*arrays, *x, *(() if direction is None else direction)])
+
+    def rows(self, key: Hashable, outputs: Callable[[], Sequence[Node]], x: Array) -> Array:
+        """Outputs with a value for each row, as one new array of (output, row, fit)."""
+        results = self.evaluate(key, outputs, x)
+        packed = np.empty((len(results), self.model.rows, x.shape[1]))
+        for target, result in zip(packed, results, strict=True):
+            target[...] = result
+        return packed
+
+    def residuals(self, x: Array) -> Array:
+        residuals: Array = self.rows("residual", lambda: [self.model.residual], x)[0]
+        return residuals
+
+    def with_slopes(self, node: Node, x: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """A node's values, and its derivatives with a first axis for the parameters."""
+        packed = np.empty((1 + self.model.size, *shape, x.shape[1]))
+        for guarded in (False, True):
+            outputs = functools.partial(_with_slopes, self.model, node, guarded)
+            for target, result in zip(packed, self.evaluate((node, guarded), outputs, x), strict=True):
+                target[...] = result
+            if not np.isnan(packed.sum()):
+                break
+        return packed[0], packed[1:]
+
+    def objective(self, scales: Array) -> Objective:
+        """The loss of the parameters over `scales`. Column j of a batch belongs to fit j modulo their number."""
+        names = [SCALE + node.param for node in self.model.parameters]
+        data, compiled = self.data | dict(zip(names, scales[:, None], strict=True)), self.model.scaled
+        if self.count == 1:
+            return Objective(Evaluator(compiled, [data[node.param][..., 0] for node in compiled.data]))
+        return Objective(_StackedEvaluator(compiled, replace(self, data=data)))
+
+    def second_order(self, x: Array, scales: Array) -> tuple[Array, Array, Array]:
+        """The loss, with its gradient and Hessian by the parameters over `scales`."""
+        objective = self.objective(scales)
+        value, gradient, hessian = objective.second_order(x / scales[:, None])
+        if np.isnan(hessian[..., np.isfinite(value)]).any():
+            return objective.with_guard().second_order(x / scales[:, None])
+        return value, gradient, hessian
+
+
+def _take(array: Array, fits: Array | slice) -> Array:
+    if array.shape[-1] == 1:
+        return array
+    return np.ascontiguousarray(array[..., fits]) if isinstance(fits, slice) else array.take(fits, axis=-1)
+
+
+def _with_slopes(model: Model, node: Node, guarded: bool) -> list[Node]:
+    return [node, *(model.jacobian if node is model.residual and not guarded else model.slopes(node, guarded))]
+
+
+def _plan(
+    model: Model, outputs: Callable[[], Sequence[Node]], stacked: frozenset[str], directed: bool
+) -> tuple[Plan, list[str], list[str]]:
+    """With the names of the data that it reads once, and of those that it reads in each call."""
+    lowered = [node.graph.lower(node) for node in outputs()]
+    operands = schedule(lowered)
+    arguments = [*model.parameters, *(directions(model.scaled).values() if directed else ())]
+    data = [node for node in operands.keys() - set(arguments) if node.op == "input"]
+    data.sort(key=lambda node: node.index)
+    fixed, varying = [n for n in data if n.param not in stacked], [n for n in data if n.param in stacked]
+    inputs = dict.fromkeys(fixed, Varies.NEVER) | dict.fromkeys([*varying, *arguments], Varies.BY_BATCH)
+    plan = Plan(lowered, operands, inputs, Batch.LONG)
+    model.source.program_bytes += BYTES_PER_CALL * (plan.length + 1) + 150 * len(inputs)
+    return plan, [node.param for node in fixed], [node.param for node in varying]
+
+
+class _StackedEvaluator(Evaluator):
+    def __init__(self, compiled: Compiled, stack: Stack):
+        super().__init__(compiled, [])
+        self._stack = stack
+
+    def routine(self, key: Hashable, outputs: Callable[[], Sequence[Node]]) -> Any:
+        return functools.partial(self._run, key, self.compiled.memo(key, outputs))
+
+    def _run(self, key: Hashable, outputs: Sequence[Node], x: Array, direction: Array | None = None) -> Array:
+        results = self._stack.evaluate(("loss", key), lambda: outputs, x, direction)
+        width = x.shape[1]
+        pairs = zip(outputs, results, strict=True)
+        return np.concatenate([np.broadcast_to(a, (*node.shape, width)).reshape(-1, width) for node, a in pairs])
