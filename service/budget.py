@@ -69,6 +69,11 @@ def expect(seconds: float) -> None:
         raise TooHeavyError
 
 
+def remaining() -> float:
+    """Seconds to the deadline."""
+    return _current.get().deadline - monotonic()
+
+
 def shorten_to(seconds: float) -> None:
     budget = _current.get()
     budget.deadline = min(budget.deadline, budget.started + seconds)

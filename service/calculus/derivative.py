@@ -1,17 +1,20 @@
 """Derivatives of any order of a function of one number, at many points."""
 
-import math
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from service.arrays import Array
-from service.calculus import sides, spots
+from service.calculus import sides
+from service.calculus.care import Found, settle
+from service.calculus.expression import Expression, Quantities
+from service.calculus.function import Function, function_of
 from service.calculus.sides import Outcome
 from service.formula.differentiate import Forward
 from service.formula.graph import Node
 from service.kernels.central import differences
-from service.kernels.objective import Objective
+from service.kernels.evaluator import Evaluator
 
 POINTS_PER_LADDER = 1000
 
@@ -22,48 +25,43 @@ class Derivatives:
     outcomes: Array | None = None  # the same shape; None if nothing needed care
 
 
-def tower(objective: Objective, order: int) -> list[Node]:
+def tower(root: Node, variable: Node, order: int, guarded: bool = False) -> list[Node]:
     """The formula and its derivatives up to `order`."""
-    (variable,) = objective.compiled.variables
-    forward = Forward({variable: variable.graph.constant(1)}, objective.guarded)
-    nodes = [objective.root]
+    forward = Forward({variable: variable.graph.constant(1)}, guarded)
+    nodes = [root]
     for _ in range(order):
         nodes += forward.of(nodes[-1:])
     return nodes
 
 
-def exact_derivatives(objective: Objective, at: Array, order: int) -> Derivatives:
-    def outputs() -> list[Node]:
-        return tower(objective, order) + ([spots.corners_met(objective)] if objective.has_corners else [])
-
-    flat = objective.routine(f"order {order}", outputs)(at[None])
-    orders, corners = flat[: order + 1], flat[order + 1 :]
-    if math.isfinite(orders.sum()) and not corners.any():
-        return Derivatives(orders)
-    on_corner = corners.sum(axis=0) > 0
-    doubtful = np.flatnonzero(np.isfinite(orders[0]) & (on_corner | ~np.isfinite(orders).all(axis=0)))
-    outcomes = np.zeros(orders.shape, int)
-    if doubtful.size:
-        guarded = objective.with_guard()
-        routine = guarded.routine(
-            f"order {order}", lambda: [*tower(guarded, order), spots.singular_points_met(guarded)]
-        )
-        flat = routine(at[None, doubtful])
-        orders[1:, doubtful] = flat[1:-1]
-        outcomes[:, doubtful] = np.where(
-            np.isinf(flat[:-1]), Outcome.INFINITE, Outcome.UNDETERMINED * np.isnan(flat[:-1])
-        )
-        troubled = doubtful[on_corner[doubtful] | (flat[-1] > 0)]
-        for start in range(0, len(troubled), POINTS_PER_LADDER):
-            part = troubled[start : start + POINTS_PER_LADDER]
-            orders[:, part], outcomes[:, part] = _from_sides(guarded, at[part], orders[:, part])
-    orders[~(np.isfinite(orders) & np.isfinite(orders[0]))] = np.nan
-    return Derivatives(orders, outcomes)
+def _tower(f: Expression, order: int) -> list[Node]:
+    return tower(f.root, f.variables[0], order, f.guarded)
 
 
-def _from_sides(guarded: Objective, at: Array, orders: Array) -> tuple[Array, Array]:
+def exact_derivatives(evaluator: Evaluator, at: Array, order: int) -> Derivatives:
+    function = function_of(evaluator, evaluator.compiled.root)
+    quantities = Quantities(f"order {order}", lambda f: _tower(f, order) + ([f.corners_met()] if f.corners else []))
+    flat, sure = function.plain(quantities, at[None])
+    orders, corners = flat[: order + 1], flat[order + 1 :].sum(axis=0) > 0
+    return Derivatives(orders, settle(function, at[None], orders, sure, corners, functools.partial(_careful, order)))
+
+
+def _careful(order: int, function: Function, x: Array) -> Found:
+    quantities = Quantities(
+        f"order {order} and trouble", lambda f: [*_tower(f, order), f.corners_met() + f.singular_points_met()]
+    )
+    flat = function.evaluate(quantities, x)
+    orders, outcomes = flat[:-1], np.zeros((order + 1, x.shape[1]), int)
+    troubled = np.flatnonzero(np.isfinite(orders[0]) & (flat[-1] > 0))
+    for start in range(0, len(troubled), POINTS_PER_LADDER):
+        part = troubled[start : start + POINTS_PER_LADDER]
+        orders[:, part], outcomes[:, part] = _from_sides(function, x[:, part], orders[:, part])
+    return Found(orders, outcomes)
+
+
+def _from_sides(function: Function, x: Array, orders: Array) -> Found:
     order = len(orders) - 1
-    ladder = sides.climb(guarded, f"order {order}", lambda: tower(guarded, order), at[None], np.ones((1, len(at))))
+    ladder = sides.climb(function, Quantities(f"order {order} alone", lambda f: _tower(f, order)), x, np.ones_like(x))
     below = ladder.limit(0)
     inside = below.defined
     outcomes = np.zeros(orders.shape, int)
@@ -76,14 +74,14 @@ def _from_sides(guarded: Objective, at: Array, orders: Array) -> tuple[Array, Ar
         outcomes[k] = np.where(outcomes[k - 1], outcomes[k - 1], outcome)
         orders[k] = np.where(outcomes[k], np.nan, value)
         below = found
-    return orders, outcomes
+    return Found(orders, outcomes)
 
 
-def central_derivatives(objective: Objective, at: Array, order: int, h: float) -> Derivatives:
+def central_derivatives(evaluator: Evaluator, at: Array, order: int, h: float) -> Derivatives:
     """Each further order applies the same difference again. Only the first and the last are computed."""
 
     def of_order(k: int, x: Array) -> Array:
-        return differences(lambda shifted: of_order(k - 1, shifted), x, h)[0] if k else objective.value(x)
+        return differences(lambda shifted: of_order(k - 1, shifted), x, h)[0] if k else evaluator.value(x)
 
     computed = {k: of_order(k, at[None]) for k in {0, 1, order}}
     orders = np.array([computed.get(k, computed[0]) for k in range(order + 1)])

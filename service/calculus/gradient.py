@@ -1,20 +1,38 @@
 """Gradients and Hessians at given points. Each entry is a partial derivative, and exists or not by itself."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from service import budget
 from service.arrays import Array
-from service.calculus import sides, spots
+from service.calculus import sides
+from service.calculus.care import Found, mark_gaps, settle
+from service.calculus.expression import Expression, Quantities
+from service.calculus.function import Function, function_of
 from service.calculus.sides import Outcome
 from service.formula.graph import Node
+from service.kernels.evaluator import Evaluator
 from service.kernels.objective import Objective
 
 # Element-operations to spend on ladders at one point. Past it, all doubtful entries share one ladder.
 LADDER_WORK = 30_000_000
 # Numbers that the samples of one batch of ladders may hold.
 LADDER_SIZE = 3_000_000
+
+
+def _with_column(f: Expression) -> list[Node]:
+    gradient = f.gradient()
+    return [f.root, *gradient, *f.slopes(gradient)]
+
+
+GRADIENT = Quantities("gradient", lambda f: [f.root, *f.gradient()])
+# The gradient's slope along an axis is a column of the Hessian.
+WITH_COLUMN = Quantities("gradient and its slope", _with_column)
+SLOPE = Quantities("slope", lambda f: [f.root, *f.slopes([f.root])])
+CORNERS = Quantities("corners", lambda f: [f.corners_met()])
+MARKS = Quantities("marks", lambda f: [f.corners_met(), f.singular_points_met(), *f.touching_corners()])
 
 
 @dataclass
@@ -27,87 +45,103 @@ class Gradients:
     outcomes: Array | None = None  # for each entry of the gradients; None if nothing needed care
 
 
-def _evaluate(objective: Objective, x: Array, with_hessian: bool) -> Gradients:
-    return Gradients(*objective.second_order(x)) if with_hessian else Gradients(*objective.first_order(x), None)
+def _split(rows: Array, n: int, outcomes: Array | None = None) -> Gradients:
+    """Views of rows that hold the value, the gradient, and perhaps the Hessian."""
+    hessians = rows[n + 1 :].reshape(n, n, -1) if len(rows) > n + 1 else None
+    return Gradients(rows[0], rows[1 : n + 1], hessians, None if outcomes is None else outcomes[1 : n + 1])
 
 
-def _unsound(found: Gradients) -> Array:
-    unsound: Array = ~np.isfinite(found.gradients)
-    return unsound if found.hessians is None else unsound | ~np.isfinite(found.hessians).all(axis=0)
+def _along_each_axis(x: Array) -> tuple[Array, Array]:
+    return np.tile(x, len(x)), np.repeat(np.eye(len(x)), x.shape[1], axis=1)
 
 
-def gradients(objective: Objective, x: Array, with_hessian: bool) -> Gradients:
-    found = _evaluate(objective, x, with_hessian)
-    doubtful = _unsound(found)
-    on_corner = np.zeros(x.shape[1], bool)
-    if objective is objective.exact and objective.has_corners:
-        on_corner = objective.routine("corners", lambda: [spots.corners_met(objective)])(x)[0] > 0
-    defined = np.isfinite(found.values)
-    if defined.all() and not doubtful.any() and not on_corner.any():
-        return found
-    found.outcomes = np.zeros(x.shape, int)
-    points = np.flatnonzero(defined & (on_corner | doubtful.any(axis=0)))
-    if objective is objective.exact and points.size:
-        _take_care(objective, x, found, points, on_corner[points], doubtful[:, points])
-    unexplained = (found.outcomes == Outcome.FOUND) & defined
-    found.outcomes[unexplained & np.isnan(found.gradients)] = Outcome.UNDETERMINED
-    found.outcomes[unexplained & np.isinf(found.gradients)] = Outcome.INFINITE
-    found.values[~defined] = np.nan
-    missing = ~(np.isfinite(found.gradients) & defined)
-    found.gradients[missing] = np.nan
-    if found.hessians is not None:
-        gaps = ~np.isfinite(found.hessians) | missing
+def _join_columns(flat: Array, n: int) -> Array:
+    """The rows that `_split` takes, from WITH_COLUMN along each axis."""
+    count = flat.shape[1] // n
+    halves = flat[n + 1 :].reshape(n, n, count) / 2
+    return np.concatenate([flat[: n + 1, :count], (halves + halves.swapaxes(0, 1)).reshape(n * n, count)])
+
+
+def _rows(function: Function, x: Array, with_hessian: bool, guarded: bool = True) -> Array:
+    if with_hessian:
+        return _join_columns(function.evaluate(WITH_COLUMN, *_along_each_axis(x), guarded), len(x))
+    return function.evaluate(GRADIENT, x, guarded=guarded)
+
+
+def exact_gradients(evaluator: Evaluator, root: Node, x: Array, with_hessian: bool) -> Gradients:
+    function, n = function_of(evaluator, root), len(x)
+    if with_hessian:
+        flat, sure = function.plain(WITH_COLUMN, *_along_each_axis(x))
+        rows, sure = _join_columns(flat, n), sure.reshape(n, -1).min(axis=0)
+    else:
+        rows, sure = function.plain(GRADIENT, x)
+    corners = np.zeros(x.shape[1], bool)
+    if function.expression(guarded=False).corners:
+        corners = Function.evaluate(function, CORNERS, x, guarded=False)[0] > 0
+    outcomes = settle(function, x, rows, sure, corners, functools.partial(_careful, with_hessian))
+    return _void_hessians(_split(rows, n, outcomes))
+
+
+def central_gradients(objective: Objective, x: Array, with_hessian: bool) -> Gradients:
+    found = objective.second_order(x) if with_hessian else objective.first_order(x)
+    rows = np.concatenate([part.reshape(-1, x.shape[1]) for part in found])
+    outcomes = mark_gaps(rows, np.zeros(rows.shape, int))
+    return _void_hessians(_split(rows, len(x), outcomes))
+
+
+def _void_hessians(found: Gradients) -> Gradients:
+    """A second derivative needs the first by each of its variables."""
+    if found.hessians is not None and found.outcomes is not None:
+        gaps = np.isnan(found.hessians) | np.isnan(found.gradients)
         found.hessians[gaps | gaps.swapaxes(0, 1)] = np.nan
     return found
 
 
-def _take_care(
-    objective: Objective, x: Array, found: Gradients, points: Array, on_corner: Array, doubtful: Array
-) -> None:
-    guarded = objective.with_guard()
-    again = _evaluate(guarded, x[:, points], found.hessians is not None)
-    found.gradients[:, points] = again.gradients
-    if found.hessians is not None:
-        found.hessians[..., points] = again.hessians
-    marks = objective.routine(
-        "trouble", lambda: [spots.singular_points_met(objective), *spots.touching_corners(objective)]
-    )(x[:, points])
-    suspects = (doubtful & (on_corner | (marks[0] > 0))) | np.isnan(marks[1:])
-    n = len(x)
-    crowded = suspects.sum(axis=0) * sides.SAMPLES * (objective.work + n) > LADDER_WORK
+def _careful(with_hessian: bool, function: Function, x: Array) -> Found:
+    rows = _rows(function, x, with_hessian)
+    outcomes = np.zeros(rows.shape, int)
+    found = _split(rows, len(x), outcomes)
+    marks = function.evaluate(MARKS, x, guarded=False)
+    if (points := np.flatnonzero(np.isfinite(found.values) & (marks[0] + marks[1] > 0))).size:
+        plain = _split(_rows(function, x[:, points], with_hessian, guarded=False), len(x))
+        suspects = np.isnan(marks[2:, points]) | ~np.isfinite(plain.gradients)
+        if plain.hessians is not None:
+            suspects |= ~np.isfinite(plain.hessians).all(axis=0)
+        _take_limits(function, x, found, points, suspects)
+        if found.hessians is not None and (on_corner := points[marks[0, points] > 0]).size:
+            _void_mixed_entries(function, x, found.hessians, on_corner)
+        # A Hessian's entries have no outcomes of their own; those that the limits have voided count as corners.
+        outcomes[len(x) + 1 :, points] = Outcome.CORNER * np.isnan(rows[len(x) + 1 :, points])
+    return Found(rows, outcomes)
+
+
+def _take_limits(function: Function, x: Array, found: Gradients, points: Array, suspects: Array) -> None:
+    n, samples = len(x), 2 * len(function.OFFSETS)
+    crowded = suspects.sum(axis=0) * samples * (function.work + n) > LADDER_WORK
     for column in np.flatnonzero(crowded):
-        _settle_together(guarded, x, found, points[column], suspects[:, column])
+        _settle_together(function, x, found, points[column], suspects[:, column])
     axes, columns = np.nonzero(suspects & ~crowded)
-    width = max(1, LADDER_SIZE // (sides.SAMPLES * 8 * n))
+    width = max(1, LADDER_SIZE // (samples * 8 * n))
     # A Hessian's entries are settled after all those of the gradient, whose limits they must match.
-    for settle in (_settle_slopes, _settle_columns)[: 1 if found.hessians is None else 2]:
+    for step in (_settle_slopes, _settle_columns)[: 1 if found.hessians is None else 2]:
         for first in range(0, len(axes), width):
             budget.check()
-            settle(guarded, x, found, points[columns[first : first + width]], axes[first : first + width])
-    if found.hessians is not None and on_corner.any():
-        _void_mixed_entries(guarded, x, found.hessians, points[on_corner])
+            step(function, x, found, points[columns[first : first + width]], axes[first : first + width])
 
 
-def _void_mixed_entries(guarded: Objective, x: Array, hessians: Array, points: Array) -> None:
+def _void_mixed_entries(function: Function, x: Array, hessians: Array, points: Array) -> None:
     """Along an axis, abs(x*y) stays on its corner. Off the axes, its mixed entries are seen not to settle."""
-    here = x[:, points]
-    move = np.where(here == 0, 1, np.abs(here)) * np.random.default_rng(0).uniform(0.5, 1, (len(x), 1))
-    far, near = (np.abs(guarded.second_order(here + d * move)[2] - hessians[..., points]) for d in (1e-4, 1e-12))
-    apart = (near > far / 2) & (near > 1e-6 * np.abs(hessians[..., points])) & ~np.eye(len(x), dtype=bool)[..., None]
+    here, n = x[:, points], len(x)
+    move = np.where(here == 0, 1, np.abs(here)) * np.random.default_rng(0).uniform(0.5, 1, (n, 1))
+    far, near = (
+        np.abs(_rows(function, here + d * move, True)[n + 1 :].reshape(n, n, -1) - hessians[..., points])
+        for d in (1e-4, 1e-12)
+    )
+    apart = (near > far / 2) & (near > 1e-6 * np.abs(hessians[..., points])) & ~np.eye(n, dtype=bool)[..., None]
     hessians[..., points] = np.where(apart, np.nan, hessians[..., points])
 
 
-def _climb(guarded: Objective, x: Array, direction: Array, second: bool = False) -> sides.Ladder:
-    """Beside each point: the value, the gradient, and if `second`, the gradient's slope in this direction."""
-
-    def quantities() -> list[Node]:
-        gradient = guarded.gradient_nodes()
-        return [guarded.root, *gradient, *(guarded.along_direction().of(gradient) if second else [])]
-
-    return sides.climb(guarded, "the Hessian" if second else "the gradient", quantities, x, direction)
-
-
-def _unit_vectors(n: int, axes: Array) -> Array:
+def unit_vectors(n: int, axes: Array) -> Array:
     return np.equal.outer(np.arange(n), axes).astype(float)
 
 
@@ -122,31 +156,28 @@ def _record(found: Gradients, values: sides.Limit, slopes: sides.Limit, rows: Ar
     found.outcomes[rows, points] = np.where(broken, broken, outcome)
 
 
-def _settle_slopes(guarded: Objective, x: Array, found: Gradients, points: Array, axes: Array) -> None:
-    def quantities() -> list[Node]:
-        return [guarded.root, *guarded.along_direction().of([guarded.root])]
-
-    ladder = sides.climb(guarded, "one slope", quantities, x[:, points], _unit_vectors(len(x), axes))
+def _settle_slopes(function: Function, x: Array, found: Gradients, points: Array, axes: Array) -> None:
+    ladder = sides.climb(function, SLOPE, x[:, points], unit_vectors(len(x), axes))
     _record(found, ladder.limit(0), ladder.limit(1), axes, points)
 
 
-def _settle_columns(guarded: Objective, x: Array, found: Gradients, points: Array, axes: Array) -> None:
+def _settle_columns(function: Function, x: Array, found: Gradients, points: Array, axes: Array) -> None:
     assert found.hessians is not None
     n = len(x)
-    ladder = _climb(guarded, x[:, points], _unit_vectors(n, axes), second=True)
+    ladder = sides.climb(function, WITH_COLUMN, x[:, points], unit_vectors(n, axes))
     inside = ladder.limit(0).defined
     broken = sides.continuity(ladder.limit(slice(1, n + 1)), inside, found.gradients[:, points], Outcome.CORNER)
     column, _ = sides.join(ladder.limit(slice(n + 1, None)), inside, found.hessians[:, axes, points])
     found.hessians[:, axes, points] = np.where(broken, np.nan, column)
 
 
-def _settle_together(guarded: Objective, x: Array, found: Gradients, point: int, suspects: Array) -> None:
+def _settle_together(function: Function, x: Array, found: Gradients, point: int, suspects: Array) -> None:
     """Move every suspect at once, in no special direction. An entry that is continuous that way is kept."""
     assert found.outcomes is not None
     rows = np.flatnonzero(suspects)
-    if sides.SAMPLES * len(x) <= LADDER_SIZE:
+    if 2 * len(function.OFFSETS) * len(x) <= LADDER_SIZE:
         direction = suspects * np.random.default_rng(0).uniform(0.5, 1, len(x))
-        ladder = _climb(guarded, x[:, [point]], direction[:, None])
+        ladder = sides.climb(function, GRADIENT, x[:, [point]], direction[:, None])
         _record(found, ladder.limit(0), ladder.limit((1 + rows, 0)), rows, np.full_like(rows, point))
     else:
         found.gradients[rows, point], found.outcomes[rows, point] = np.nan, Outcome.UNDETERMINED

@@ -4,21 +4,16 @@ A derivative exists if all the lower orders are continuous at the point and its 
 come from a ladder of shrinking distances, on which each sample carries a bound on its rounding error.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
 from service.arrays import EPSILON, Array
-from service.calculus import spots
-from service.formula.differentiate import RoundingBound
-from service.formula.graph import Node
-from service.kernels.objective import Objective
+from service.calculus.expression import Quantities
+from service.calculus.function import Function
 
-# Fractions of the point's size, down to 1e-44. With so few bits, they survive being added to it.
-OFFSETS = np.array([[-1.0], [1.0]]) * 5 / 64 / 4.0 ** np.arange(72)
-SAMPLES = OFFSETS.size
+SIDES = np.array([[-1.0], [1.0]])
 # A sequence whose steps shrink more slowly than this is not taken to converge.
 SLOWEST_SHRINKAGE = 0.99
 # A limit that is less sure than this, relative to its size, is not reported.
@@ -59,20 +54,16 @@ class Ladder:
         return _limit(self.samples[which], self.noise[which], self.usable)  # type: ignore[call-overload]
 
 
-def climb(guarded: Objective, name: str, quantities: Callable[[], list[Node]], x: Array, direction: Array) -> Ladder:
+def climb(function: Function, quantities: Quantities, x: Array, direction: Array) -> Ladder:
     """Sample the quantities beside each point, along the numbers for which `direction` is not 0."""
-
-    def outputs() -> list[Node]:
-        nodes = quantities()
-        return [*nodes, *RoundingBound(guarded.compiled.variables).of(nodes), spots.corners_unresolved(guarded)]
-
-    moves = (direction * np.ldexp(1.0, np.frexp(x)[1]))[..., None] * OFFSETS.ravel()
-    along = np.broadcast_to(direction[..., None], moves.shape).reshape(len(x), -1)
-    flat = guarded.routine(f"sides of {name}", outputs)((x[..., None] + moves).reshape(len(x), -1), along)
-    rows = flat.reshape(len(flat), x.shape[1], *OFFSETS.shape)
-    moved = ((np.abs(moves) >= 16 * EPSILON * np.abs(x)[..., None]) | (moves == 0)).all(axis=0)
-    count = len(flat) // 2
-    return Ladder(rows[:count], EPSILON * rows[count:-1], np.reshape(moved, rows.shape[1:]) & (rows[-1] == 0))
+    offsets = function.offsets(at_zero=np.count_nonzero(x * direction, axis=0) == 0)
+    moves = (direction * np.ldexp(1.0, np.frexp(x)[1]))[..., None, None] * SIDES * offsets[:, None]
+    here = x[..., None, None]
+    along = np.broadcast_to(direction[..., None, None], moves.shape).reshape(len(x), -1)
+    samples, noise, resolved = function.sample(quantities, (here + moves).reshape(len(x), -1), along)
+    moved = ((np.abs(moves) >= 16 * EPSILON * np.abs(here)) | (moves == 0)).all(axis=0)
+    shape = moves.shape[1:]
+    return Ladder(samples.reshape(-1, *shape), noise.reshape(-1, *shape), moved & resolved.reshape(shape))
 
 
 def _from_the_end(ufunc: np.ufunc, rungs: Array) -> Array:
@@ -102,12 +93,14 @@ def _limit(samples: Array, noise: Array, usable: Array) -> Limit:
     value, error, scale = (np.take_along_axis(a, best, -1)[..., 0] for a in (estimates, errors, np.abs(near)))
     growing = restless & (ratio > 0) & (step * near > 0)
     wavering = restless & ~growing & np.isfinite(near)
+    # The first rungs may lie beyond the end of the domain, or beyond a bend.
+    close = slice(min(8, rungs.shape[-1] // 2), None)
     return Limit(
         value,
         error,
         np.fmax(np.fmax(scale, np.abs(near[..., 0])), PLAIN_ROUNDING * noise[..., 0] / LEAST_ACCURACY),
-        defined=np.asarray((~np.isnan(rungs[..., 8:])).any(axis=-1)),
-        infinite=np.isinf(error) & restless.any(axis=-1) & ~wavering[..., 8:].any(axis=-1),
+        defined=np.asarray((~np.isnan(rungs[..., close])).any(axis=-1)),
+        infinite=np.isinf(error) & restless.any(axis=-1) & ~wavering[..., close].any(axis=-1),
     )
 
 

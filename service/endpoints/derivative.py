@@ -69,9 +69,9 @@ def derivative(request: DerivativeRequest) -> Iterator[DerivativeResult]:
     enforce("max_values", len(at), "/at")
     with bind(request, form, "/at") as objective:
         if request.method == "exact":
-            found, remarks = exact_derivatives(objective, at, order), []
+            found, remarks = exact_derivatives(objective.evaluator, at, order), []
         else:
-            found = central_derivatives(objective, at, order, request.h)
+            found = central_derivatives(objective.evaluator, at, order, request.h)
             remarks = notes.rounding_notes(found.orders[0], found.orders[order:], at, request.h, order)
         if found.outcomes is not None:
             if not many and np.isnan(found.orders[0, 0]):
@@ -80,7 +80,7 @@ def derivative(request: DerivativeRequest) -> Iterator[DerivativeResult]:
             remarks += notes.missing_notes(objective, at[None], found.orders[0], outcomes, many)
         formulas = None
         if "formulas" in request.include:
-            nodes = tower(objective.exact, order)
+            nodes = tower(objective.compiled.root, objective.compiled.variables[0], order)
             formulas = {"function": to_text(nodes[0]), "derivative": to_text(tidy(nodes[-1]))}
         # Adding zero turns -0.0 into 0.0.
         orders = found.orders + 0.0

@@ -8,7 +8,7 @@ import numpy as np
 
 from service import budget
 from service.arrays import Array
-from service.calculus.gradient import gradients
+from service.calculus.gradient import central_gradients, exact_gradients
 from service.endpoints import notes
 from service.endpoints.answers import Answer
 from service.endpoints.binding import bind, flatten, gradient_formulas, undefined_at
@@ -86,10 +86,11 @@ def gradient(request: GradientRequest) -> Iterator[GradientResult]:
             enforce("max_answer_size", layout.size**2 * len(points), "/include", "Leave out the Hessian.")
         x = _stack(layout, points)
         budget.check()
-        found = gradients(objective, x, with_hessian)
-        remarks = []
-        if request.method == "central":
-            remarks += notes.rounding_notes(found.values, found.gradients, x, request.h, 1 + with_hessian)
+        if request.method == "exact":
+            found, remarks = exact_gradients(objective.evaluator, objective.compiled.root, x, with_hessian), []
+        else:
+            found = central_gradients(objective, x, with_hessian)
+            remarks = notes.rounding_notes(found.values, found.gradients, x, request.h, 1 + with_hessian)
         if found.outcomes is not None:
             if not many and np.isnan(found.values[0]):
                 raise undefined_at(objective, x[:, 0], pointer)

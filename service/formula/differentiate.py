@@ -88,7 +88,7 @@ class RoundingBound(Forward):
 
 def _without_cancelling(node: Node) -> Node:
     """A sum rounds by the size of its terms, however small it is itself; so it is taken of their magnitudes."""
-    if node.op not in ("sum", "matmul"):
+    if node.op not in ("sum", "matmul", "cumsum"):
         return node
     return node.graph.node(node.op, tuple(arg.call("abs") for arg in node.args), node.shape, node.param)
 

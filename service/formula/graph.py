@@ -19,6 +19,8 @@ from service.arrays import Shape
 from service.limits import enforce
 
 NODES_BETWEEN_CHECKS = 256
+# A constant that has shrunk to this share of its terms has lost too many digits to be folded.
+CANCELLED = 1e-5
 Rule = Callable[..., Any]
 
 
@@ -159,6 +161,11 @@ def _is_moderate(factor: float) -> bool:
     return 1e-40 < abs(factor) < 1e40
 
 
+def is_short(value: float) -> bool:
+    """Whether it has so few bits that the sum or product of two such numbers is exact."""
+    return abs(value) <= 2**16 and value * 256 % 1 == 0
+
+
 class ShapeError(Exception):
     """Arguments that do not go together. The parser adds the place."""
 
@@ -170,6 +177,8 @@ class Graph:
         # The call that a composite node stands for, as (name, arguments, options), for printing and matching.
         self.spellings: dict[Node, tuple[str, Sequence[Node], dict[str, Any]]] = {}
         self.lowered: dict[Node, Node] = {}
+        # The operation that a rounded constant was folded from, so that it can be had at a higher precision.
+        self.origins: dict[Node, tuple[str, tuple[Node, ...]]] = {}
 
     def node(self, op: str, args: tuple[Node, ...], shape: Shape, param: Any = None) -> Node:
         key = (op, args, shape, param)
@@ -199,12 +208,24 @@ class Graph:
                 constant = False
                 if arg.shape and arg.shape != shape:
                     shape = broadcast_shapes(shape, arg.shape) if shape else arg.shape
-        if constant and (fold := self.operations[op].numpy):
-            value = float(fold(*[arg.param for arg in args]))
-            # What is not finite stays a node, so that an error can name it.
-            if math.isfinite(value):
-                return self.constant(value)
-        return self._add(key, op, args, shape, None)
+        return (self.fold(op, args) if constant else None) or self._add(key, op, args, shape, None)
+
+    def fold(self, op: str, args: tuple[Node, ...]) -> Node | None:
+        """The constant that an operation on constants gives, or None if it has to stay a node."""
+        function = self.operations[op].numpy
+        value = float(function(*[arg.param for arg in args])) if function else math.nan
+        # An error can name what is not finite, and a rounding bound can see what cancels.
+        cancels = op in ("add", "sub", "log") and abs(value) < CANCELLED * (1 if op == "log" else abs(args[0].param))
+        if not math.isfinite(value) or (cancels and any(arg in self.origins for arg in args)):
+            return None
+        count, result = len(self.nodes), self.constant(value)
+        if result.index == count and not is_short(value):
+            self.origins[result] = (op, args)
+        return result
+
+    def is_rounded(self, constant: Node) -> bool:
+        """Whether it may stand for a number that is no float."""
+        return not is_short(constant.param)
 
     def lower(self, node: Node) -> Node:
         """A node of the same value whose own operation needs no more expanding."""
@@ -221,7 +242,7 @@ class Graph:
         return lowered
 
     def clear(self) -> None:
-        for table in (self.nodes, self.spellings, self.lowered):
+        for table in (self.nodes, self.spellings, self.lowered, self.origins):
             table.clear()
 
     def _add(self, key: object, op: str, args: tuple[Node, ...], shape: Shape, param: Any) -> Node:

@@ -78,7 +78,8 @@ def _from_one(_: Node, a: Node) -> Node:
 
 
 def _from_whole(out: Node, a: Node) -> Node:
-    return a - out
+    """Also small just short of the next whole number, where rounding may have missed a jump."""
+    return (a - out) * (1 - (a - out).call("abs"))
 
 
 def _degree(a: Node) -> Node:
@@ -152,6 +153,7 @@ OPERATIONS: dict[str, Operation] = {
         expand=_expand_power,
         partials=(_power_by_base, lambda out, a, b: out * a.call("log")),
         singular=_power_singularity,
+        monotone=True,
         vectorised=True,
     ),
     "gt": _comparison(">", "gt"),
@@ -258,25 +260,51 @@ OPERATIONS: dict[str, Operation] = {
         monotone=True,
     ),
     "sec": _composite(
-        "sec", lambda _, a: 1 / a.call("cos"), lambda out, a: out * a.call("tan"), singular=lambda _, a: a.call("cos")
+        "sec",
+        lambda _, a: 1 / a.call("cos"),
+        lambda out, a: out * a.call("tan"),
+        numpy=lambda a: 1 / np.cos(a),
+        singular=lambda _, a: a.call("cos"),
     ),
     "csc": _composite(
         "csc cosec",
         lambda _, a: 1 / a.call("sin"),
         lambda out, a: -(out * a.call("cot")),
+        numpy=lambda a: 1 / np.sin(a),
         singular=lambda _, a: a.call("sin"),
     ),
     "cot": _composite(
-        "cot", lambda _, a: 1 / a.call("tan"), lambda _, a: -(a.call("csc") ** 2), singular=lambda _, a: a.call("sin")
+        "cot",
+        lambda _, a: 1 / a.call("tan"),
+        lambda _, a: -(a.call("csc") ** 2),
+        numpy=lambda a: 1 / np.tan(a),
+        singular=lambda _, a: a.call("sin"),
     ),
-    "deg2rad": _composite("deg2rad radians", lambda _, a: a * _degree(a), lambda _, a: _degree(a), polynomial=True),
-    "rad2deg": _composite("rad2deg degrees", lambda _, a: a / _degree(a), lambda _, a: 1 / _degree(a), polynomial=True),
+    "deg2rad": _composite(
+        "deg2rad radians",
+        lambda _, a: a * _degree(a),
+        lambda _, a: _degree(a),
+        numpy=np.deg2rad,
+        mpmath=lambda mp, a: mp.radians(a),
+        polynomial=True,
+    ),
+    "rad2deg": _composite(
+        "rad2deg degrees",
+        lambda _, a: a / _degree(a),
+        lambda _, a: 1 / _degree(a),
+        numpy=np.rad2deg,
+        mpmath=lambda mp, a: mp.degrees(a),
+        polynomial=True,
+    ),
     **SPECIAL_FUNCTIONS,
     # The rest have no name in a formula.
     "sech2": _composite(
         "",
         lambda _, a: 1 / a.call("cosh") ** 2,
         lambda out, a: -2 * (out * a.call("tanh")),
+        numpy=lambda a: 1 / np.cosh(a) ** 2,
+        mpmath=lambda mp, a: mp.sech(a) ** 2,
+        monotone=True,
         printed=lambda _, a: a.call("cosh") ** -2,
     ),
     # A product in which zero beats infinity and NaN, for the chain rule through a branch not taken.

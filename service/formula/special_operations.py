@@ -4,12 +4,14 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
+
 from service.formula import special
 from service.formula.graph import Node, Operation, Rule
 
 
 def _from_gamma_pole(_: Node, *args: Node) -> Node:
-    return args[-1].call("gt", 0.5).call("where", 1, (args[-1] * math.pi).call("sin"))
+    return args[-1].call("gt", 0.5).call("where", 1, args[-1].call("mul", math.pi).call("sin"))
 
 
 def _root_pi(a: Node, factor: float = 1) -> Node:
@@ -114,6 +116,10 @@ SPECIAL_FUNCTIONS: dict[str, Operation] = {
     ),
     "normpdf": Operation(
         ("normpdf", "dnorm"),
+        numpy=lambda a: np.exp(-0.5 * a * a) / math.sqrt(2 * math.pi),
+        mpmath=lambda mp, a: mp.npdf(a),
+        rounding=lambda out, a: out * (1 + a**2),
+        monotone=True,
         expand=lambda _, a: (-0.5 * a**2).call("exp") / _root_pi(a, 2),
         partials=(lambda out, a: -(a * out),),
         never_negative=True,

@@ -17,6 +17,7 @@ EXISTS = [
     ("max(x, 0) + log1p(exp(-abs(x)))", 0, 2, 0.25),
     ("where(abs(x) <= 1, x^2/2, abs(x) - 0.5)", 1, 1, 1),
     ("where(x == 0, 1, sin(x)/x)", 0, 2, -1 / 3),
+    ("where(x == 0, 1, sin(x)/x)", 0, 10, -1 / 11),
     ("where(x == 0, 1, expm1(x)/x)", 0, 1, 0.5),
     ("where(x > 0, x^2*log(x), 0)", 0, 1, 0),
     ("exp(-1/x^2)", 0, 3, 0),
@@ -59,7 +60,6 @@ MISSING = [
     ("x^1.5", 0, 2, "infinite"),
     ("1/x", 1e-200, 1, "infinite"),
     ("sqrt(1 - cos(x))", 0, 1, "corner"),
-    ("where(x == 0, 1, sin(x)/x)", 0, 4, "undetermined"),
     ("(-2)^x", 2, 1, "undetermined"),
 ]
 

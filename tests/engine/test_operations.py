@@ -104,7 +104,8 @@ def test_values_match_numpy(service, op, position, repeats):
     with np.errstate(all="ignore"):
         expected = np.array(BY_NUMPY.get(op, OPERATIONS[op].numpy)(*arguments(at)), float)
     for name in OPERATIONS[op].names or [None]:
-        got = np.array(service.derivative(spelled(op, args, name), at.tolist())["value"], float)
+        # With exact derivatives, mpmath would mend some of these values.
+        got = np.array(service.derivative(spelled(op, args, name), at.tolist(), method="central")["value"], float)
         np.testing.assert_allclose(got, np.where(np.isfinite(expected), expected, np.nan), rtol=1e-14, atol=1e-300)
 
 

@@ -1,0 +1,132 @@
+"""Bounds on the rounding error of float64 results.
+
+One pass over ranges, in plain Python, vouches for most requests at once. What it leaves is bounded point by point.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from service import budget
+from service.arrays import EPSILON, Array
+from service.calculus.tape import Tape
+from service.formula.graph import Node, Operation, Rule
+from service.formula.operations import OPERATIONS
+
+# What a result that underflows is off by, in units of epsilon. Some libraries flush subnormal numbers to 0.
+UNDERFLOW = 1e-307 / EPSILON
+# An error below this counts as none, or no result that underflows could be accepted.
+NEGLIGIBLE = 1e-297
+# Numbers that the values of one chunk of points may hold.
+CHUNK_SIZE = 1_000_000
+
+Range = tuple[float, float]
+
+
+def error_bounds(tape: Tape, inputs: Mapping[Node, Array], results: Array, tolerance: float) -> tuple[Array, Array]:
+    """A bound for each of the results, and for each point whether all are within this relative tolerance."""
+    errors = np.broadcast_to(_over_ranges(tape, inputs)[:, None], results.shape)
+    sure = _within(errors, results, tolerance)
+    if sure.all():
+        return errors, sure
+    errors, left = errors.copy(), np.flatnonzero(~sure)
+    budget.expect(len(left) * len(tape.nodes) * 1e-8)
+    width = max(64, CHUNK_SIZE // len(tape.nodes))
+    for start in range(0, len(left), width):
+        budget.check()
+        part = left[start : start + width]
+        errors[:, part] = _at_points(tape, {node: a[part] if a.ndim else a for node, a in inputs.items()}, len(part))
+    sure[left] = _within(errors[:, left], results[:, left], tolerance)
+    # NaN is a result like any other, if no argument on the way to it was in doubt.
+    undefined = left[np.isnan(results[:, left]).any(axis=0)]
+    sure[undefined] = _within(errors[:, undefined], np.nan_to_num(results[:, undefined], nan=1e300), tolerance)
+    return errors, sure
+
+
+def _within(errors: Array, results: Array, tolerance: float) -> Array:
+    return np.asarray((errors - NEGLIGIBLE < tolerance * np.abs(results)).all(axis=0))
+
+
+def _in_floats(function: Rule) -> Rule:
+    """Comparisons give booleans, which NumPy will not subtract."""
+    return lambda *args: np.asarray(function(*args), float)
+
+
+_FUNCTIONS = {op: _in_floats(row.numpy) if row.corner else row.numpy for op, row in OPERATIONS.items() if row.numpy}
+
+
+def _at_points(tape: Tape, inputs: Mapping[Node, Array], count: int) -> Array:
+    values = tape.values(lambda node: inputs[node] if node.op == "input" else np.float64(node.param), _FUNCTIONS)
+    # A NaN reaches the result or is dropped with its branch, and so passes on no error.
+    size = {node: np.fmax(np.abs(value), 0.0) for node, value in values.items()}
+    least = size | {spot: np.abs(values[spot]) for spot in tape.spots}
+    bound = tape.bound(size, least, EPSILON, UNDERFLOW)
+    overflowed = np.isinf(sum(size[node] for node in tape.computed))
+    errors = np.array([np.broadcast_to(error, count) for error in bound.errors], float)
+    return np.where(bound.nonlinear | bound.tied | bound.near | overflowed, np.inf, EPSILON * errors)
+
+
+def _over_ranges(tape: Tape, inputs: Mapping[Node, Array]) -> Array:
+    """For each output, one bound for all the points; infinite if there is none."""
+
+    def leaf(node: Node) -> Range:
+        if node.op != "input":
+            return node.param, node.param
+        array = inputs[node]
+        return (array.item(),) * 2 if array.size == 1 else (float(array.min()), float(array.max()))
+
+    try:
+        ranges = tape.values(leaf, _RANGES)
+        size = {node: high if high > -low else -low for node, (low, high) in ranges.items()}
+        least = {node: low if low > 0 else -high if high < 0 else 0.0 for node, (low, high) in ranges.items()}
+        if math.isfinite(sum(size.values())):
+            bound = tape.bound(size, least, EPSILON, UNDERFLOW)
+            if not (bound.nonlinear or bound.tied or bound.near):
+                return np.array([EPSILON * error for error in bound.errors])
+    except ArithmeticError:
+        pass
+    return np.full(len(tape.outputs), np.inf)
+
+
+def _product(a: Range, b: Range) -> Range:
+    ends = a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1]
+    return min(ends), max(ends)
+
+
+def _quotient(a: Range, b: Range) -> Range:
+    if b[0] <= 0 <= b[1]:
+        raise ZeroDivisionError
+    return _product(a, (1 / b[1], 1 / b[0]))
+
+
+def _range_of(op: str, row: Operation) -> Callable[..., Range]:
+    """Its range, or ArithmeticError if the table does not tell or the range is not finite."""
+    function = _FUNCTIONS[op]
+
+    def enclose(*args: Range) -> Range:
+        lows, highs = zip(*args, strict=True)
+        if lows == highs:
+            low = high = float(function(*lows))
+        elif op in ("sin", "cos"):
+            return -1.0, 1.0
+        elif row.monotone and lows[1:] == highs[1:]:
+            ends = function(np.array([lows[0], min(max(lows[0], 0), highs[0]), highs[0]]), *lows[1:]).tolist()
+            low, high = (math.nan, math.nan) if math.isnan(sum(ends)) else (min(ends), max(ends))
+        else:
+            raise ArithmeticError
+        if not math.isfinite(low + high):
+            raise ArithmeticError
+        return low, high
+
+    return enclose
+
+
+_RANGES: dict[str, Callable[..., Any]] = {op: _range_of(op, OPERATIONS[op]) for op in _FUNCTIONS} | {
+    "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
+    "sub": lambda a, b: (a[0] - b[1], a[1] - b[0]),
+    "neg": lambda a: (-a[1], -a[0]),
+    "mul": _product,
+    "div": _quotient,
+}
