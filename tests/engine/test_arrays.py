@@ -11,6 +11,7 @@ from service.endpoints.binding import CACHE
 
 RANDOM = np.random.default_rng(0)
 DATA = {"A": RANDOM.normal(size=(4, 3)), "t": RANDOM.uniform(1, 2, 3), "k": np.array(1.5)}
+DATA |= {"g": np.array([2, 0, 2, 1]), "h": np.array([1, 1, 1, 0]), "i": np.array(1)}
 SHAPES = {"v": (3,), "W": (3, 2), "b": ()}
 FORMULAS = {
     "sum((v[1:] - v[:-1])**2) + v[-1]*sum(v[::2]) + sum(v[::-1]*t)": lambda v, t, **_: (
@@ -46,6 +47,31 @@ FORMULAS = {
     ),
     "sum(where(v > 0, v*log(v), b*v)) + sum(clip(W, -0.5, b)**2)": lambda v, b, W, **_: (
         np.sum(np.where(v > 0, v * np.log(np.abs(v)), b * v)) + np.sum(np.minimum(np.maximum(W, -0.5), b) ** 2)
+    ),
+    "sum(v[g]**3*A[:, 0]) + v[i]*b + sum(v[[0, 2]]**2)*v[len(v) - 1]": lambda v, g, A, b, **_: (
+        v[g] ** 3 @ A[:, 0] + v[1] * b + (v[0] ** 2 + v[2] ** 2) * v[2]
+    ),
+    "sum(sin(W[g])) + sum(W[g, h]**3) + sum(cos(W[:, h] @ A)) + sum(W[g, 1]*W[0, h])": lambda W, g, h, A, **_: (
+        np.sin(W[g]).sum() + (W[g, h] ** 3).sum() + np.cos(W[:, h] @ A).sum() + W[g, 1] @ W[0, h]
+    ),
+    "sum(W[g[:, None], h]**3) + sum(W[i]**2) + sum(log(softmax(W, axis=1)[g, h]))": lambda W, g, h, **_: (
+        (W[g[:, None], h] ** 3).sum() + W[1] @ W[1] + special.log_softmax(W, axis=1)[g, h].sum()
+    ),
+    "sum(t*cumsum(v)**2) + sum(sin(cumsum(W, axis=1))) + sum(cos(cumsum(W, axis=0)))": lambda v, W, t, **_: (
+        t @ v.cumsum() ** 2 + np.sin(W.cumsum(1)).sum() + np.cos(W.cumsum(0)).sum()
+    ),
+    "sum(diff(v)**3)/len(W) + sum(sin(diff(W, axis=0))) + sum(diff(W, axis=1)**2)": lambda v, W, **_: (
+        (np.diff(v) ** 3).sum() / 3 + np.sin(np.diff(W, axis=0)).sum() + (np.diff(W) ** 2).sum()
+    ),
+    "[b*v[0], 2, sin(b)] @ v + sum(sin([v, t*b] @ W)) + norm(concat(v, b, 1))": lambda v, b, t, W, **_: (
+        np.array([b * v[0], 2, np.sin(b)]) @ v + np.sin(np.array([v, t * b]) @ W).sum() + np.sqrt(v @ v + b * b + 1)
+    ),
+    "sum(sin(W @ [[b], [2]])) + sum(([[b, 1]]*W)**2)": lambda W, b, **_: (
+        np.sin(W @ [b, 2]).sum() + ((W * [b, 1]) ** 2).sum()
+    ),
+    # A square matrix, where an axis that is printed wrongly would still fit.
+    "sum(max(W @ W.T/v, axis=1)) + sum(norm(W @ W.T + v, axis=1))": lambda W, v, **_: (
+        (W @ W.T / v).max(1).sum() + np.linalg.norm(W @ W.T + v, axis=1).sum()
     ),
 }
 POINTS = RANDOM.normal(size=(9, 10))
@@ -102,6 +128,27 @@ def test_printed_gradients_parse_back(service, text):
         weighted = "; ".join([*definitions, f"sum(weights*({result}))"])
         got = service.gradient(weighted, point, data={**SENT, "weights": weights.tolist()})["value"]
         assert got == pytest.approx(np.sum(weights * answer["gradient"][name]), abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("index", "words"),
+    [
+        ([0, 3], "0 to 2, but g holds 3 in element [1]"),
+        ([-1, 0], "holds -1"),
+        ([0, 0.5], "0.5"),
+        ([1, 3], "counts from 1"),
+    ],
+)
+def test_each_request_has_its_indices_checked(service, index, words):
+    assert service.gradient("sum(a[g])", [1, 2, 4], data={"g": [2, 2]})["gradient"] == [0, 0, 2]
+    error = service.refusal("/gradient", "sum(a[g])", at=[1, 2, 4], data={"g": index})
+    assert (error["code"], error["pointer"]) == ("bad_index", "/data/g")
+    assert words in error["detail"]
+
+
+def test_a_descent_fits_one_level_for_each_group(service):
+    data = {"g": [1, 2, 1, 3, 2], "y": [1, 5, 3, 7, 6]}
+    assert service.descent("sum((y - a[g - 1])^2)", [0, 0, 0], data=data)["x"] == pytest.approx([2, 5.5, 7])
 
 
 def test_many_threads_get_right_answers_for_one_formula(server):

@@ -95,6 +95,12 @@ def test_refusals_give_the_place_and_a_remedy(service, text, position, remedy):
         ("v[0.5]", "whole number"),
         ("sum(W, axis=2)", "no axis 2"),
         ("W @ v", "sum(...)"),
+        ("W[v[0], 0]", "cannot depend on the variable v"),
+        ("sum(cumsum(W))", "axis=1"),
+        ("sum(diff(v, 2))", "diff(diff(v))"),
+        ("sum([v, 1])", "concat"),
+        ("[v[0], 1]", "/jacobian"),
+        ("v[0][0]", "one number"),
         ("mean((v - mean)^2)", "rename"),
     ],
 )
@@ -125,6 +131,66 @@ def test_a_list_with_two_readings_is_refused_with_the_object_to_send(service, te
     error = service.refusal("/gradient", text, at=at)
     assert error["code"] == "ambiguous_point"
     assert '": ...' in error["detail"]
+
+
+@pytest.mark.parametrize(
+    ("text", "data", "remedy"),
+    [
+        ("sum((y - a*t)^2)", {"t": [[1, 2]], "y": [[3], [4]]}, "flat lists"),
+        ("sum(max(y, exp(a*t)))", {"t": [[1], [2]], "y": [[3, 4]]}, "flat lists"),
+        ("sum(e^(-a*t))", {"t": [1, 2], "e": [3, 4]}, "exp(...)"),
+        ("sum(a*t[t > 1])", {"t": [1, 2]}, "Multiply"),
+        ("sum(a[g])", {"g": [0, 0]}, "Give it a list"),
+    ],
+)
+def test_data_that_would_be_misread_is_refused(service, text, data, remedy):
+    assert remedy in service.refusal("/gradient", text, at=1, data=data)["detail"]
+
+
+@pytest.mark.parametrize(
+    ("text", "data", "value"),
+    [
+        ("a*sum(t[:, :]*y)", {"t": [[1, 2]], "y": [[3], [4]]}, 21),
+        ("a*sum(y*y.T)", {"y": [[3], [4]]}, 49),
+        ("a*(t @ y)", {"t": [[1, 2]], "y": [[3], [4]]}, 11),
+        ("sum(a/e^2) + sum(pow(e, a))", {"e": [1, 2]}, 4.25),
+    ],
+)
+def test_such_data_is_read_where_the_formula_is_explicit(service, text, data, value):
+    answer = service.gradient(text, 1, data=data, include=["formulas"])
+    assert answer["value"] == service.gradient(answer["formulas"]["function"], 1, data=data)["value"] == value
+
+
+@pytest.mark.parametrize(
+    ("text", "at", "advice"),
+    [
+        ("a*kappa + omega - sin(nu)", {"a": 1}, "kappa, omega and nu have no value"),
+        ("x^2 + 2xy + y^2", [1, 2], "write x*y"),
+        ("2xy", [1, 2], "write x*y"),
+        ("x1^2 + 2x1x2", [1, 2], "write x1*x2"),
+        ("(x - 3)^2", [1, 2], "gives x 2 numbers"),
+        ("SUMSQ(x)", [1, 2], "sum(x^2)"),
+        ("pgamma(x, 2)", 1, "If it is a variable"),
+    ],
+)
+def test_advice_names_the_real_cause(service, text, at, advice):
+    assert advice in service.refusal("/gradient", text, at=at)["detail"]
+
+
+@pytest.mark.parametrize(
+    ("text", "at", "value"),
+    [
+        ("log(normpdf(x, 1, 2))", 101, -1250 - math.log(2 * math.sqrt(2 * math.pi))),
+        ("log(" + "*".join(["normpdf(x)"] * 3000) + ")", 2, -6000 - 1500 * math.log(2 * math.pi)),
+        ("log(x/sigmoid(-x))", 900, math.log(900) + 900),
+        ("log_ndtr(x) - log(1 - normcdf(-x))/2", 0, math.log(0.5) / 2),
+    ],
+    ids=["density", "long product", "quotient", "written twice"],
+)
+def test_the_logarithm_of_a_small_factor_does_not_underflow(service, text, at, value):
+    answer = service.derivative(text, at, include=["formulas"])
+    assert answer["value"] == pytest.approx(value)
+    assert service.derivative(answer["formulas"]["function"], at)["value"] == pytest.approx(value)
 
 
 def test_a_name_cannot_be_both_a_variable_and_data(service):
