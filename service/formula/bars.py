@@ -2,6 +2,7 @@
 
 from service import budget
 from service.formula.lexer import NESTING, OPERAND_ENDS, OPERAND_STARTS, Token, refuse
+from service.formula.names import is_function
 
 # Bars nested deeper than this are not looked for, which keeps the search linear.
 MAX_DEPTH = 8
@@ -34,15 +35,17 @@ def respell(tokens: list[Token]) -> list[Token]:
 def _rewrite(tokens: list[Token], partners: dict[int, int]) -> list[Token]:
     written: dict[int, list[Token]] = {}
     for opening, closing in sorted(partners.items()):
-        if opening not in written:
-            doubled = partners.get(opening + 1) == closing - 1
-            # As a library's name, it calls the function even if a variable is named abs.
-            written[opening] = [
-                tokens[opening].respelt("library", "norm" if doubled else "abs"),
-                tokens[opening].respelt("("),
-            ]
-            written[closing] = [tokens[closing].respelt(")")]
-            written |= {opening + 1: [], closing - 1: []} if doubled else {}
+        if opening in written:
+            continue
+        doubled = partners.get(opening + 1) == closing - 1
+        if doubled:
+            written[opening + 1] = written[closing - 1] = []
+        # In ln|x| the bars are the call's brackets too; ln|x|^2 has two readings, and is left to be refused.
+        called = is_function(tokens[opening - 1].text) and tokens[closing + 1].kind not in ("^", "superscript")
+        left, right = tokens[opening].respelt("("), tokens[closing].respelt(")")
+        # As a library's name, it calls the function even if a variable is named abs.
+        written[opening] = [left] * called + [left.respelt("library", "norm" if doubled else "abs"), left]
+        written[closing] = [right] * (1 + called)
     return [new for at, token in enumerate(tokens) for new in written.get(at, [token])]
 
 

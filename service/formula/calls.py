@@ -7,7 +7,7 @@ from typing import Any
 from service.errors import shorten
 from service.formula import brackets, functions, remedies
 from service.formula.cursor import Cursor
-from service.formula.functions import FUNCTIONS, elementwise
+from service.formula.functions import FUNCTIONS, Function, elementwise
 from service.formula.graph import Node
 from service.formula.lexer import CLOSERS, Token, joined
 
@@ -23,32 +23,39 @@ def call(cursor: Cursor, token: Token) -> Node:
         cursor.fail(remedies.for_unknown_function(shorten(token.text), cursor.scope), token, "unknown_function")
     function = FUNCTIONS[name]
     square = cursor.token.kind == "["
-    args, options, commas = _arguments(cursor, token, function.options)
+    args, options, commas = _arguments(cursor, token, function)
+    # A spreadsheet's SUM(a, b) adds its arguments, where NumPy's second is an axis.
+    gathers = token.text in ("SUM", "AVERAGE", "PRODUCT") and not any(arg.shape for arg in args)
     # With three or more, the call would be as valid with one comma fewer.
-    _refuse_thousands(cursor, commas, function.most == math.inf and len(args) > 2)
+    _refuse_thousands(cursor, commas, gathers or (function.most == math.inf and len(args) > 2))
+    if gathers and len(args) > 1:
+        args = [cursor.build(token, token, functions.make_list, args)]
     if square and len(args) > 1:
         cursor.fail(f"Write the arguments of {name} in round brackets.", token)
-    if token.text == "ATAN2" or (token.text == "LOG" and len(args) == 1):
-        cursor.fail(remedies.SPREADSHEET_TRAPS[token.text], token, "ambiguous")
-    if name == "log" and len(args) == 2 and args[0].op == "constant" != args[1].op:
-        detail = "The base comes first in some tools, and last in others. Write log(x)/log(base)."
-        cursor.fail(detail, token, "ambiguous")
-    numpy = token.kind == "library" and not token.latex and cursor.text.source[token.start] not in "mMｍＭ"
-    if (
-        len(args) > 1
-        and "axis" in function.options
-        and name not in remedies.FOR_ARGUMENTS
-        and (function.most == 1 or numpy)
-    ):
-        other = (
-            f"{name}imum(a, b) to compare two values" if function.most > 1 else f"{name}([a, b]) for several numbers"
-        )
-        cursor.fail(f"{name} takes one array here. Write axis=... for an axis, or {other}.", token, "ambiguous")
+    _refuse_other_readings(cursor, token, args)
     if not function.fewest <= len(args) <= function.most:
         count = function.fewest if len(args) < function.fewest else function.most
         detail = f"{name} takes {count} argument{'s' * (count > 1)}, not {len(args)}."
         cursor.fail(detail + remedies.FOR_ARGUMENTS.get(name, ""), token, "arguments")
     return cursor.build(token, token, functions.call, name, args, options)
+
+
+def _refuse_other_readings(cursor: Cursor, token: Token, args: list[Node]) -> None:
+    name = token.text.lower()
+    if token.text == "ATAN2" or (token.text == "LOG" and len(args) == 1):
+        cursor.fail(remedies.SPREADSHEET_TRAPS[token.text], token, "ambiguous")
+    if len(args) < 2:
+        return
+    if token.text != "LOG" and name == "log" and args[0].op == "constant" != args[1].op:
+        detail = "The base comes first in some tools, and last in others. Write log(x)/log(base)."
+        cursor.fail(detail, token, "ambiguous")
+    function = FUNCTIONS[name]
+    numpy = token.kind == "library" and not token.latex and cursor.text.source[token.start] not in "mMｍＭ"
+    if "axis" in function.options and name not in remedies.FOR_ARGUMENTS and (function.most == 1 or numpy):
+        other = (
+            f"{name}imum(a, b) to compare two values" if function.most > 1 else f"{name}([a, b]) for several numbers"
+        )
+        cursor.fail(f"{name} takes one array here. Write axis=... for an axis, or {other}.", token, "ambiguous")
 
 
 def powered_call(cursor: Cursor, token: Token) -> Node:
@@ -67,20 +74,22 @@ def powered_call(cursor: Cursor, token: Token) -> Node:
     return cursor.build(token, token, elementwise, "pow", value, cursor.graph.constant(int(exponent)))
 
 
-def _arguments(cursor: Cursor, name: Token, allowed: tuple[str, ...]) -> tuple[list[Node], dict[str, Any], list[int]]:
+def _arguments(cursor: Cursor, name: Token, function: Function) -> tuple[list[Node], dict[str, Any], list[int]]:
     """The arguments, the options, and where the commas between them are among the tokens."""
     opening = cursor.advance()
     args: list[Node] = []
     options: dict[str, Any] = {}
     commas = []
     while cursor.token.kind not in (CLOSERS[opening.kind], "end"):
-        if cursor.token.kind == "name" and cursor.tokens[cursor.at + 1].kind == "=":
+        named = cursor.token.kind == "name" and cursor.tokens[cursor.at + 1].kind == "="
+        if named and function.keywords.get(cursor.token.text) == len(args):
+            cursor.advance(2)
+            args.append(cursor.expression())
+        elif named:
             option = cursor.advance(2)
-            if option.text not in allowed:
-                detail = (
-                    f"{name.text} has no option {shorten(option.text)}. Give arguments in order; to compare, write ==."
-                )
-                cursor.fail(detail, option, "arguments")
+            if option.text not in function.options:
+                detail = f"{name.text} has no option {shorten(option.text)} here."
+                cursor.fail(f"{detail} Give arguments in order; to compare, write ==.", option, "arguments")
             options[option.text] = _option_value(cursor)
         else:
             args.append(cursor.expression())

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from service.arrays import Shape
@@ -16,6 +16,7 @@ from service.formula.structure import Axes, reduce, spread
 LIST = "[]"
 # Of a Bessel function, or of a derivative that is a function of its own.
 MAX_ORDER = 100
+_NORMAL_KEYWORDS = {"mean": 1, "sd": 2, "loc": 1, "scale": 2}
 
 
 def elementwise(op: str, *args: Node) -> Node:
@@ -212,8 +213,10 @@ def _log(a: Node, base: Node | None = None) -> Node:
     return elementwise("div", elementwise("log", a), elementwise("log", base))
 
 
-def _normal(op: str, x: Node, mean: Node | None = None, deviation: Node | None = None) -> Node:
+def _normal(op: str, x: Node, mean: Node | None = None, deviation: Node | None = None, *, log: bool = False) -> Node:
     """normcdf, normpdf or norminv, with the further arguments of R and MATLAB."""
+    if log:
+        return elementwise("log", _normal(op, x, mean, deviation))
     if not mean:
         return elementwise(op, x)
     deviation = deviation or x.graph.constant(1)
@@ -302,6 +305,8 @@ class Function:
     options: tuple[str, ...] = ()
     # Built from several nodes, and printed by its name all the same.
     composite: bool = False
+    # The names that R or SciPy give its arguments, with their positions.
+    keywords: Mapping[str, int] = field(default_factory=dict)
 
 
 def _reduction(body: str | Callable[[Node, Axes], Node], pairwise: str = "") -> Function:
@@ -324,7 +329,7 @@ FUNCTIONS: dict[str, Function] = {
         for name in row.names
     },
     **{
-        name: Function(functools.partial(_normal, op), 1, 3)
+        name: Function(functools.partial(_normal, op), 1, 3, ("log",) * (op != "norminv"), keywords=_NORMAL_KEYWORDS)
         for op in ("normcdf", "normpdf", "norminv")
         for name in OPERATIONS[op].names
     },
@@ -334,7 +339,7 @@ FUNCTIONS: dict[str, Function] = {
     "jv": _with_orders("jv", slice(1), -MAX_ORDER),
     "iv": _with_orders("iv", slice(1), -MAX_ORDER),
     "voigt_derivative": _with_orders("voigt_derivative", slice(3, 5)),
-    "log": Function(_log, 1, 2),
+    "log": Function(_log, 1, 2, keywords={"base": 1}),
     "and": Function(
         lambda *tests: functools.reduce(functools.partial(elementwise, "mul"), map(_truth, tests)), 2, math.inf
     ),
@@ -368,8 +373,11 @@ FUNCTIONS: dict[str, Function] = {
     "reshape": Function(_reshape, 1, 3),
     "scatter": Function(_scatter, 2, 2),
 }
-# As spreadsheets, R and MATLAB call them.
-_OTHER_NAMES = {"if": "where", "ifelse": "where", "pmax": "maximum", "pmin": "minimum", "average": "mean"}
+# As spreadsheets, R and textbooks call them.
+_OTHER_NAMES = {
+    **{"if": "where", "ifelse": "where", "pmax": "maximum", "pmin": "minimum", "plogis": "sigmoid"},
+    **{"average": "mean", "product": "prod", "log_2": "log2", "log_10": "log10", "log_e": "ln"},
+}
 FUNCTIONS |= {other: FUNCTIONS[name] for other, name in _OTHER_NAMES.items()}
 
 

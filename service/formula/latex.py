@@ -39,7 +39,7 @@ def is_latex(tokens: list[Token]) -> bool:
 
 
 def respell(tokens: list[Token], known: Collection[str]) -> list[Token]:
-    symbols = _header(_unwrapped(_symbols(tokens[:-1])))
+    symbols = _header(_unwrapped(_overs(_symbols(tokens[:-1]))))
     named = Names([*symbols, tokens[-1]], known).respell()
     reader = _Reader(named, known)
     while reader.token.kind != "end":
@@ -58,9 +58,26 @@ def _symbols(tokens: list[Token]) -> list[Token]:
             out += [token.respelt("library", command[1:]), token.respelt("(")]
         elif command in _SYMBOLS:
             out.append(token.respelt(_SYMBOLS[command]))
+        elif token.text == "_2" and out and out[-1].text == "|":
+            continue  # the norm is the Euclidean one
         elif command not in _IGNORED and token.text != "$" and (token.kind, token.text) != (";", ""):
             out.append(token)
     return out
+
+
+def _overs(tokens: list[Token]) -> list[Token]:
+    """{a \\over b} as {{a}/{b}}."""
+    written: dict[int, list[Token]] = {}
+    ends, opened = closing(tokens), []
+    for at, token in enumerate(tokens):
+        if at in ends:
+            opened.append(at)
+        elif opened and at == ends[opened[-1]]:
+            opened.pop()
+        elif (token.kind, token.text) == ("command", "over") and opened and tokens[opened[-1]].kind == "{":
+            first, last = opened[-1], ends[opened[-1]]
+            written |= {first: [tokens[first]] * 2, at: list(map(token.respelt, "}/{")), last: [tokens[last]] * 2}
+    return [new for at, token in enumerate(tokens) for new in written.get(at, [token])]
 
 
 def _unwrapped(tokens: list[Token]) -> list[Token]:
@@ -187,17 +204,13 @@ class _Reader:
     def exponent(self) -> None:
         """TeX raises one character, so x^2y has one reading. But e^2x and e^kt are common slips."""
         token, base = self.token, self.out[-2] if len(self.out) > 1 else self.token
-        if token.kind == "end" or not self.starts_factor(self.rest[-2]):
+        if token.kind == "end" or not _starts_factor(self.rest[-2]):
             return
         apart = token.stop < self.rest[-2].start or self.rest[-2].kind != "name"
         if (token.kind == "name" and apart) or (
             token.kind == "number" and len(token.text) == 1 and (apart or base.text != "e")
         ):
             self.argument(token)
-
-    @staticmethod
-    def starts_factor(token: Token) -> bool:
-        return token.kind in ("name", "library", "command", *CLOSERS)
 
     def call(self, function: Token) -> None:
         self.out.append(function)
@@ -212,33 +225,35 @@ class _Reader:
             self.bare_argument(function)
 
     def bare_argument(self, function: Token) -> None:
-        """As in \\sin 2\\pi x or \\ln|x|: the factors up to the next operator or function."""
+        """As in \\sin 2\\pi x or \\ln|x|: it must end at an operator or at another function."""
         start, first = len(self.out), self.token
-        if first.text == "|":
+        if first.kind in ("number", "name"):
+            self.monomial()
+        elif first.kind in ("library", "command"):
             self.item()
-            while (self.token.kind != "end" and self.out[-1].text != "|") or (
-                len(self.out) == start + 1 and self.token.kind != "end"
-            ):
+        elif first.text == "|":
+            self.item()
+            while self.token.kind != "end" and (len(self.out) == start + 1 or self.out[-1].text != "|"):
                 self.item()
-        elif first.kind in ("number", "library", "command"):
-            self.item()
-        elif first.kind != "name":
+        else:
             refuse(function, f"Put the argument of \\{function.text} in brackets.", "syntax")
-        while (
-            first.kind in ("number", "name")
-            and self.token.kind == "name"
-            and (self.token.text != "e" or self.token is first)
-        ):
+        following = self.token
+        is_function = following.kind == "library" and following.text != "sqrt"
+        if following.kind in ("/", "^") or (_starts_factor(following) and not is_function):
+            detail = f"This may be inside the argument of \\{function.text}, or outside. Put the argument in brackets."
+            refuse(following, detail)
+        self.wrap(start, first, "(")
+
+    def monomial(self) -> None:
+        """A number or name, more names, and a power of the last. An e^... after them is rather a factor of its own."""
+        self.item()
+        while self.token.kind == "name" and self.token.text != "e":
             self.item()
-        if self.token.kind == "^" and first.kind in ("number", "name"):
+        if self.token.kind == "^":
             self.item()
             if self.out[-1].kind == "^" and self.token.kind != "end":
                 self.item()
-        following = self.token
-        if following.kind in ("/", "^") or (
-            self.starts_factor(following) and not (following.kind == "library" and following.text != "sqrt")
-        ):
-            refuse(
-                following, f"This may be inside the argument of \\{function.text}, or outside. Put that in brackets."
-            )
-        self.wrap(start, first, "(")
+
+
+def _starts_factor(token: Token) -> bool:
+    return token.kind in ("name", "library", "command", *CLOSERS)

@@ -83,11 +83,11 @@ class Names:
         return len(factors) <= MAX_UNKNOWN_FACTORS and not any(re.search(r"_\D", factor) for factor in factors[:-1])
 
     def command(self, token: Token) -> list[Token]:
-        word = token.text
+        command = word = token.text
         letter = word.removeprefix("var")
         if word in _FONTS:
-            inner, token = self.braced(token)
-            word = letter = inner
+            word, token = self.braced(token)
+            letter = word
         elif word in FRACTIONS:
             return [token]
         elif word in FOR_FOREIGN or not (letter in _GREEK or word in _OTHER_LETTERS or word in FUNCTIONS):
@@ -98,13 +98,9 @@ class Names:
         else:
             token = token.respelt("name", self.choose(spellings))
         called = self.rest[-1].kind == "("
-        if token.text.startswith("log_") and token.text[4:] in ("2", "10", "e"):
-            token.text = "log" + token.text[4:].replace("e", "")
-        if (
-            (word == "Gamma" and called and token.text not in self.given)
-            or (is_function(token.text) and token.text not in self.given)
-            or (word in FUNCTIONS and is_function(word) and token.text == word)
-        ):
+        is_call = word == "Gamma" and called if word in _GREEK else is_function(token.text)
+        # \sin is the function even beside a variable named sin, but \mathrm{sin} is not.
+        if is_call and (token.text not in self.given or (word == command and word not in _GREEK)):
             return [Token("library", token.text.lower(), token.start, token.stop, latex=True)]
         if word == "log":
             refuse(token, "For this base, write \\log(x, base).", "syntax")

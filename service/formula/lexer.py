@@ -47,7 +47,7 @@ _LOOK_ALIKES = {
     "⩽": "≤",
     "⩾": "≥",
 }
-_SYNONYMS = {"**": "^", "≤": "<=", "≥": ">=", "≠": "!="}
+_SYNONYMS = {"**": "^", "≤": "<=", "≥": ">=", "≠": "!=", "√": "sqrt", "normppf": "norminv"}
 # Stands in for characters such as ˣ and ½, which must not pass for letters.
 UNREADABLE = "\x00"
 
@@ -59,7 +59,7 @@ _TOKEN = re.compile(
     rf"""[^\S\r\n]*(?:
       (?P<symbol>\*\*|[<>=!]=|[-+*^@()\[\],;=>×≤≥≠]|[:~](?!=)|<(?![->])|/(?!/)|\.(?![0-9*/^]|\.\.))
     | (?P<number>(?:{_DIGITS}(?:\.(?![*/^])[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
-    | (?P<library>{_LIBRARY}{_NAME})
+    | (?P<library>{_LIBRARY}{_NAME}|(?:(?:scipy\.)?stats\.)?norm\.(?:cdf|pdf|ppf)\b|√)
     | (?P<cell>(?:\$[A-Z]{{1,3}}\$?|[A-Z]{{1,3}}\$)[0-9]+)
     | (?P<name>{_NAME}|π)
     | (?P<superscript>[⁻⁺]?[{_SUPERSCRIPTS[:10]}]+)
@@ -111,7 +111,8 @@ def split(text: str) -> tuple[list[Token], bool]:
         elif kind in ("name", "number"):
             word = word if is_ascii else plain_name(word)
         elif kind == "library":
-            word = word.rpartition(".")[2]
+            word = word.rpartition(".")[2] if "norm." not in word else "norm" + word[-3:]
+            word = _SYNONYMS.get(word, word)
         elif kind == "superscript":
             word = word.translate(_FROM_SUPERSCRIPT)
         elif kind in ("line", "continued"):

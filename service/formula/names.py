@@ -15,17 +15,17 @@ from service.formula.texts import Text
 CONSTANTS = {"pi": math.pi, "π": math.pi, "PI": math.pi, "Pi": math.pi, "e": math.e}
 # Words of programming languages, which are refused with a remedy unless the request gives them a value.
 FOREIGN_WORDS = frozenset(["if", "else", "and", "or", "not", "for", "in", "mod"])
-KEYWORDS = FOREIGN_WORDS | {"None", "True", "False", "true", "false"}
+KEYWORDS = FOREIGN_WORDS | {"None", "True", "False", "true", "false", "TRUE", "FALSE"}
 _RESERVED = KEYWORDS | CONSTANTS.keys()
 # Functions whose names are as common for variables.
 _ALSO_VARIABLES = {
     *("beta", "gamma", "psi", "i0", "i1", "iv", "j0", "j1", "jv"),
-    *("len", "length", "diff", "average", "array", "degrees", "radians"),
+    *("len", "length", "diff", "average", "product", "array", "degrees", "radians"),
 }
 # Before a bracket, these are factors; any other unknown name there is taken for a function.
 _COORDINATE = re.compile(r"[xyz]|x_?[0-9]+")
 # As in `sin x` or `sin^2(x)`.
-_AFTER_BARE_CALL = frozenset(["name", "number", "superscript", "^", "[", "{"])
+_AFTER_BARE_CALL = frozenset(["name", "library", "number", "superscript", "^", "[", "{"])
 _NUMBERED = re.compile(r"(x_?)(0|[1-9][0-9]{0,6})")
 
 

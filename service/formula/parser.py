@@ -177,7 +177,7 @@ class Parser(Cursor):
                 f"or send a list for {name} and write {name}[0] for its first element."
             )
             self.fail(detail, token, "ambiguous")
-        if token.text == "PI" and self.ahead("(", ")"):
+        if token.text.upper() == "PI" and self.ahead("(", ")"):
             self.advance(2)
 
     def number(self, token: Token) -> Node:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from itertools import pairwise
 
-from service.formula.lexer import Token, closing, last_statement, operand_end, refuse
+from service.formula.lexer import OPERAND_STARTS, Token, closing, last_statement, operand_end, refuse
 from service.formula.texts import Text
 
 # A formula without one of these, or a foreign token, needs no closer look.
@@ -16,6 +16,9 @@ _PLAIN = {".*": "*", "./": "/", ".^": "^", "%*%": "@", "~=": "!=", "<>": "!=", "
 def respell(tokens: list[Token], text: Text, known: Collection[str]) -> list[Token]:
     tokens, assigned = _arrows(tokens, text, known)
     tokens, keyword = _head(tokens)
+    last = last_statement(tokens)
+    if tokens[last].text == "return" and "return" not in known and (keyword or tokens[last + 1].kind in OPERAND_STARTS):
+        del tokens[last]
     if assigned or keyword == "function":
         _refuse_indices(tokens)
     # In 2.*x the dot may be the number's own.
@@ -75,7 +78,7 @@ def _head(tokens: list[Token]) -> tuple[list[Token], str]:
 
 
 def _body(tokens: list[Token]) -> list[Token]:
-    """Without R's braces around it, and without `return`."""
+    """Without R's braces around it."""
     *body, end = tokens
     if body[0].kind == "{" and closing(body).get(0) == len(body) - 1:
         body = body[1:-1]
@@ -83,9 +86,6 @@ def _body(tokens: list[Token]) -> list[Token]:
         del body[0]
     while body and body[-1].kind == ";":
         del body[-1]
-    last = last_statement(body)
-    if body and body[last].text == "return":
-        del body[last]
     return [*body, end]
 
 

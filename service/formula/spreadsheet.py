@@ -1,7 +1,7 @@
 """Respell a spreadsheet's formula, and refuse what a spreadsheet computes differently from mathematics."""
 
 import re
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 from service.formula import remedies
 from service.formula.functions import FUNCTIONS
@@ -26,12 +26,14 @@ def is_spreadsheet(tokens: list[Token]) -> bool:
     """Capitals alone do not show it, since Fortran and calculators use them too."""
     if tokens[0].kind == "=" or any(token.kind == "cell" for token in tokens):
         return True
-    called = {a.text for a, b in pairwise(tokens) if a.kind == "name" and b.kind in ("(", ".") and a.text.isupper()}
-    called = {name for name in called if name.lower() in FUNCTIONS or name in _OWN_FUNCTIONS}
-    has_cell = any(_CELL.fullmatch(token.text) and token.text not in called for token in tokens)
-    return bool(called & _OWN_FUNCTIONS or (called and has_cell)) or (
-        "NORM" in called and any(token.kind == "." for token in tokens)
-    )
+    if any(token.kind == "^" and token.stop - token.start == len("**") for token in tokens):
+        return False
+    words = [_word(tokens, at) for at, token in enumerate(tokens) if token.kind == "name" and token.text.isupper()]
+    called = {word.text for word, after in words if tokens[after].kind == "("}
+    if not called.isdisjoint([*_OWN_FUNCTIONS, *_DOTTED.values()]):
+        return True
+    has_cell = any(_CELL.fullmatch(word.text) and word.text not in called for word, _ in words)
+    return has_cell and any(name.lower() in FUNCTIONS for name in called)
 
 
 def respell(tokens: list[Token]) -> list[Token]:
@@ -68,7 +70,7 @@ def _word(tokens: list[Token], at: int) -> tuple[Token, int]:
     if token.kind == "name" and tokens[at + 1].kind == ".":
         for length in (5, 3):
             parts = tokens[at : at + length]
-            if name := _DOTTED.get("".join([part.text for part in parts]).upper()):
+            if name := _DOTTED.get("".join([part.text or " " for part in parts]).upper()):
                 return Token("name", name, token.start, parts[-1].stop), at + length
     return token, at + 1
 

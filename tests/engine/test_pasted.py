@@ -26,6 +26,8 @@ TEXTBOOKS = {
     "[1 + x]*[2 + y]": 1.7 * 3.9,
     "exp{-x^2} + Sin[x]^2": exp(-(x**2)) + sin(x) ** 2,
     "sin\u2061(x) ⋅ y": sin(x) * y,
+    "x*ln|b| + √(y)": x * log(1.25) + sqrt(y),
+    "log_2(x) + log₁₀(y)": log(x, 2) + log10(y),
     "u := 2x; u^2": 4 * x**2,
 }
 SPREADSHEETS = {
@@ -47,7 +49,8 @@ SPREADSHEETS = {
     "=NORM.DIST(A1,0.2,1.5,FALSE)": NORMAL.pdf(x),
     "NORM.INV(x,mu,σ)": NORMAL.inv_cdf(x),
     "=SIN(RADIANS(A1))+LOG(B2,10)+LOG10(B2)": sin(x * pi / 180) + 2 * log10(y),
-    "EXP(-x**2)": exp(-(x**2)),
+    "=SUM(A1,B2)*AVERAGE(A1,1)*pi()": (x + y) * 0.85 * pi,
+    "A1*EXP(-x**2)": x * exp(-(x**2)),
 }
 PROGRAMS = {
     "u <- 2*x\nv<-u + 1\nv^3": (2 * x + 1) ** 3,
@@ -55,6 +58,8 @@ PROGRAMS = {
     "b<-1": 1,
     "ifelse(x<-1, 0, pmax(x, y))": y,
     "dnorm(x, mu, σ) + pnorm(x, mu, σ) + qnorm(x)": NORMAL.pdf(x) + NORMAL.cdf(x) + NormalDist().inv_cdf(x),
+    "dnorm(x, mean = mu, sd = σ, log = TRUE) + log(y, base=2)": log(NORMAL.pdf(x)) + log(y, 2),
+    "return scipy.stats.norm.cdf(x, loc=mu, scale=σ) + norm.ppf(x)": NORMAL.cdf(x) + NormalDist().inv_cdf(x),
     "function(x) x^2": x**2,
     "f <- function(x, y) {\n  u <- x*y\n  return(u + 1)\n}": x * y + 1,
     "[x, y] %*% [a, b]": x * a + y * b,
@@ -107,6 +112,8 @@ LATEX = {
     r"\max\{0, 1-xb\} + \lfloor y\rfloor + \lvert b\rvert": 1 - x * b + floor(y) + 1.25,
     r"a\left(1-e^{-kt}\right) + a\frac{x}{y}": a * (1 - exp(-k * t)) + a * x / y,
     r"\dfrac{1}{1+\dfrac{1}{x}}": 1 / (1 + 1 / x),
+    r"{1 \over \pi }\left[{k \over (x-a)^{2}+k^{2}}\right]": k / pi / ((x - a) ** 2 + k**2),
+    r"\frac{1}{2}\|[x, y]\|_2^2": (x**2 + y**2) / 2,
     "e^{-kt}sin(ax)": exp(-k * t) * sin(a * x),
 }
 READ = TEXTBOOKS | SPREADSHEETS | PROGRAMS | LATEX
@@ -127,6 +134,7 @@ def test_a_pasted_formula_is_read_as_meant_and_prints_back(service, text, value)
         ("sin^-1(x)", "sin", "asin(x)"),
         (r"1 + \tan^{-1} x", r"\tan", "atan(x)"),
         ("sin⁻¹(x)", "sin", "asin(x)"),
+        ("ln|x|^2", "ln", "is a function"),
         ("sinc(x)", "sinc", "sin(pi*x)"),
         ("log(2, x)", "log", "log(base)"),
         ("|x|y|b|", "|", "more than one way"),
