@@ -23,6 +23,11 @@ MAX_FORM_PARTS = 1000
 # The parser is pure Python, so the deadline is checked between pieces of this size.
 PIECE_BYTES = 2**16
 _JSON_START = re.compile(r"\s*[\[{]")
+# A table's title may start with a square bracket, but not like this.
+_OBJECT_START = re.compile(r"[\s\[]*\{")
+_NAMES = re.compile(r"\w+(, *\w+){1,1000}")
+# JSON does not allow .95.
+_DECIMAL = re.compile(r"\.\d+")
 _FILE_NAME = re.compile(r".{1,260}\.(csv|tsv|txt|dat|json|xlsx?)", re.IGNORECASE)
 # How zip (and so xlsx and ods), xls and gzip files begin.
 _ARCHIVES = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
@@ -59,7 +64,10 @@ def _parts(body: bytes, content_type: str) -> list[tuple[str, bytes]]:
         if isinstance(part, File):
             part.file_object.seek(0)
         content = part.file_object.read() if isinstance(part, File) else part.value
-        parts.append(((part.field_name or b"").decode(errors="replace"), content or b""))
+        name = (part.field_name or b"").decode(errors="replace")
+        if isinstance(part, File) and part.file_name and not content:
+            raise RequestError("empty_file", f"The file sent as {shorten(name)} is empty.", pointer_to("", name))
+        parts.append((name, content or b""))
         part.close()
 
     boundary = parse_options_header(content_type)[1].get(b"boundary")
@@ -109,7 +117,7 @@ def _value(name: str, texts: list[str], types: set[str]) -> object:
     """JSON where the field takes more than text. What cannot be read stays text, for validation to refuse."""
     text, *more = texts
     if types == {"array"} and not _JSON_START.match(text):
-        return texts
+        return [item for text in texts for item in (re.split(", *", text) if _NAMES.fullmatch(text) else [text])]
     if more:
         raise RequestError("repeated_field", f"{shorten(name)} was sent more than once.", pointer_to("", name))
     if types == {"string"}:
@@ -117,8 +125,10 @@ def _value(name: str, texts: list[str], types: set[str]) -> object:
     with suppress(orjson.JSONDecodeError):
         # Python's clients write True.
         return orjson.loads(text.lower() if types == {"boolean"} else text)
-    if _JSON_START.match(text) and "string" not in types:
-        detail = f"{name} is not JSON. Put names and text in double quotes, and the whole field in single quotes."
+    if "string" not in types and _DECIMAL.fullmatch(text):
+        return float(text)
+    if _JSON_START.match(text) and ("string" not in types or _OBJECT_START.match(text)):
+        detail = f"{name} is not JSON. Put names and text in double quotes; NaN is not allowed."
         raise RequestError("not_json", detail, pointer_to("", name))
     if _FILE_NAME.fullmatch(text):
         detail = f"{name} holds the name of a file. To send the file itself, put @ before its name."
