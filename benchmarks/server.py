@@ -63,13 +63,13 @@ class Server:
                 time.sleep(0.01)
         raise SystemExit(f"A server did not start. Run it by hand to see why: {self.process.args}")
 
-    def post(self, path: str, body: bytes) -> Reply:
+    def post(self, path: str, body: bytes, content_type: str = "application/json") -> Reply:
         """The clock runs from the first byte sent to the last byte read; decoding is not timed."""
         if time.perf_counter() - self._last_used > RECONNECT_AFTER_SECONDS:
             self.connection.close()
             self.connection.connect()
         started = time.perf_counter()
-        self.connection.request("POST", path, body, {"Content-Type": "application/json"})
+        self.connection.request("POST", path, body, {"Content-Type": content_type})
         response = self.connection.getresponse()
         answer = response.read()
         self._last_used = time.perf_counter()

@@ -11,7 +11,7 @@ from http.client import HTTPException, HTTPResponse
 import orjson
 
 from benchmarks.safety.load import SMALL, is_right_for_small
-from benchmarks.safety.requests import HOSTILE
+from benchmarks.safety.requests import FORM_TYPE, HOSTILE
 from benchmarks.server import HOST, PATIENCE_SECONDS, Reply, Server, encode, serve
 from benchmarks.table import print_header, print_row
 
@@ -41,6 +41,8 @@ def _outcome(reply: Reply) -> str:
 def _send(server: Server, path: str, request: object) -> Reply:
     if request is None:
         return post_endless_body(server.connection.port)
+    if isinstance(request, bytes) and request.startswith(b"--"):
+        return server.post(path, request, FORM_TYPE)
     return server.post(path, request if isinstance(request, bytes) else encode(request))
 
 

@@ -1,6 +1,7 @@
 """Requests that try to use up a worker's time or memory. Each is made on demand, since many are large."""
 
 from collections.abc import Callable
+from math import exp
 from typing import Any
 
 Case = tuple[str, Callable[[], dict[str, Any] | bytes]]
@@ -12,6 +13,8 @@ SLOW_GD = {"lr": 1e-9, "step_num": 10**7}
 BOX = {"x": [-2, 2]}
 CENTRAL = {"method": "central"}
 HESSIAN = {"include": ["hessian"]}
+DECAY = "y = a*exp(-k*t) + c"
+FORM_TYPE = "multipart/form-data; boundary=b"
 
 
 def ramp(count: int) -> list[float]:
@@ -37,6 +40,38 @@ def case(path: str, function: str, fields: Callable[[], dict[str, Any]]) -> Case
 
 def filled(start: bytes, item: bytes, count: int, end: bytes) -> Callable[[], bytes]:
     return lambda: b'{"function":"sum(x)",' + start + b",".join([item] * count) + end + b"}"
+
+
+def decay(rows: int) -> dict[str, Any]:
+    times = [k % 1009 / 100 for k in range(rows)]
+    return {"t": times, "y": [round(3 * exp(-t) + noise, 3) for t, noise in zip(times, ramp(rows), strict=True)]}
+
+
+def fit(model: str, rows: int, fields: Callable[[], dict[str, Any]] = dict) -> Case:
+    return "/fit", lambda: {"model": model, "data": decay(rows), **fields()}
+
+
+def grouped(groups: int, size: int, **fields: object) -> Case:
+    def data() -> dict[str, Any]:
+        return decay(groups * size) | {"g": [k % groups for k in range(groups * size)]}
+
+    return fit(DECAY, 0, lambda: {"data": data(), "by": "g", **fields})
+
+
+def terms(pattern: str, count: int) -> str:
+    return "y = " + "+".join(pattern.replace("#", str(k)) for k in range(count))
+
+
+def part(name: str, content: bytes) -> bytes:
+    return b'--b\r\nContent-Disposition: form-data; name="%s"\r\n\r\n%s\r\n' % (name.encode(), content)
+
+
+def form(**fields: bytes) -> bytes:
+    return b"".join(part(name, content) for name, content in fields.items()) + b"--b--\r\n"
+
+
+def upload(start: bytes, item: bytes, size: int = 33 * 10**6) -> Case:
+    return "/fit", lambda: form(model=DECAY.encode(), data=start + item * (size // len(item)))
 
 
 HOSTILE: dict[str, Case] = {
@@ -104,4 +139,40 @@ HOSTILE: dict[str, Case] = {
         "1",
         lambda: {"init_x": {name.ljust(64, "_"): 1 for name in named(20)}, "runs": [{}] * 10_000, "history_every": 0},
     ),
+    "a fit of a million rows": fit(DECAY, 10**6, lambda: {"include": ["residuals", "profile"]}),
+    "a fit of 30 waves to a million rows": fit(terms("a#*sin(w#*t+p#)", 30), 10**6),
+    "a fit of 5,000 decays": fit(terms("a#*exp(-k#*t)", 5000), 20_000),
+    "a fit of 1,400 linear parameters": fit(terms("a#*sin(#*t)", 1400), 100_000),
+    "a fit of 190 nested calls": fit("y = " + NESTED.replace("x*", "k*").replace("x", "t"), 100_000),
+    "a fit of a million parameters": fit("y = sum(w)*t", 1000, lambda: {"start": {"w": ramp(10**6)}}),
+    "a fit with a parameter for each of 500,000 rows": fit("y = w*t", 500_000, lambda: {"start": {"w": ramp(500_000)}}),
+    "a fit's profile of 60 parameters": fit(terms("a#*exp(-k#*t)", 30), 500, lambda: {"include": ["profile"]}),
+    "a Huber fit of a million rows": fit(DECAY, 10**6, lambda: {"loss": "huber"}),
+    "a likelihood fit of a million rows": (
+        "/fit",
+        lambda: {"log_likelihood": "-log(s) - ((y - a*exp(-k*t))/s)^2/2", "data": decay(10**6)},
+    ),
+    "a fit of 150,000 groups": grouped(150_000, 4),
+    "a fit of 600,000 groups of one row": grouped(600_000, 1),
+    "a joint fit of 50,000 groups": grouped(50_000, 10, shared=["k"]),
+    "a fit of 5,000 groups, each predicting 100,000 rows": grouped(5000, 10, predict={"t": [1] * 100_000}),
+    "a fit that predicts 2 million rows": fit(DECAY, 20, lambda: {"predict": {"t": ramp(2 * 10**6)}}),
+    "a fit with 500,000 `derived`": fit(DECAY, 20, lambda: {"derived": named(500_000, "a*k")}),
+    "a fit to 350,000 records": fit(DECAY, 0, lambda: {"data": [{"t": t, "y": t} for t in ramp(350_000)]}),
+    "a fit to 500,000 records with no key in common": fit(
+        DECAY, 0, lambda: {"data": [{name: 1} for name in named(500_000)]}
+    ),
+    "a form of 8 million rows": upload(b"t,y\n", b"1,2\n"),
+    "a form of 2 million rows": upload(b"t,y\n", b"1.5,2.25\n2.5,1.25\n", 18 * 10**6),
+    "a form of 33 million columns": upload(b"t,y", b","),
+    "a form of 33 million blank lines": upload(b"t,y", b"\n"),
+    "a form of 33 million spaces": upload(b"t y\n1", b" "),
+    "a form of 33 million quotes": upload(b"t,y\n", b'"'),
+    "a form of 33 MB in Windows-1252": upload(b"t,y\n1,", b"\x80"),
+    "a form of 20,000 columns of 500 rows": upload(
+        ",".join(["t", "y", *named(19_998)]).encode() + b"\n", b"12," * 19_999 + b"1\n", 30 * 10**6
+    ),
+    "a form of near boundaries": upload(b"", b"\r\n--b-x"),
+    "a form of tiny JSON lists": upload(b"[", b"[1],"),
+    "a form of 500,000 parts": ("/fit", lambda: part("include", b"a") * 500_000 + form()),
 }

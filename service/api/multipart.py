@@ -75,15 +75,17 @@ def _parts(body: bytes, content_type: str) -> list[tuple[str, bytes]]:
     config = {"MAX_MEMORY_FILE_SIZE": len(body), "UPLOAD_ERROR_ON_BAD_CTE": True}
     with suppress(FormParserError):
         parser = FormParser(MEDIA_TYPE, keep, keep, lambda: ended.append(True), boundary, config=config)
-        for first in range(0, len(body), PIECE_BYTES):
-            budget.check()
-            parser.write(body[first : first + PIECE_BYTES])
-    # The parser's callbacks hold these in a cycle, which only a garbage collection would free.
-    found, parts = parts, []
+        try:
+            for first in range(0, len(body), PIECE_BYTES):
+                budget.check()
+                parser.write(body[first : first + PIECE_BYTES])
+        finally:
+            # Its callbacks hold the parts in a cycle, which only a garbage collection would free.
+            parser.parser = None
     if not ended:
         detail = "The body is not a whole multipart form. Let your client set Content-Type, which names the boundary."
         raise refusal(400, "not_multipart", detail)
-    return found
+    return parts
 
 
 def _decoded(content: bytes, name: str) -> str:

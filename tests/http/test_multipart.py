@@ -1,13 +1,17 @@
 """A form, as `curl -F` sends, gives the answer of the same request in JSON."""
 
+import gc
 import gzip
 import io
 import json
+import tracemalloc
 import zipfile
 
 import numpy as np
 import pytest
 
+from benchmarks.safety.requests import FORM_TYPE, form
+from service.api.endpoint import ENDPOINTS
 from service.limits import LIMITS
 
 MODEL = "y = a*t + b"
@@ -124,6 +128,19 @@ def test_a_broken_form_is_a_400_and_is_not_logged(client, caplog, parameter, bod
     reply = client.post("/fit", content=body, headers={"Content-Type": "multipart/form-data" + parameter})
     assert code(reply) == (400, "not_multipart")
     assert not caplog.records
+
+
+def test_a_form_is_freed_without_a_garbage_collection():
+    body = form(model=MODEL.encode(), data=b"1,2\n" * 10**6)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        ENDPOINTS["/fit"].read(body, FORM_TYPE)
+        held, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held < len(body) / 2 < peak
 
 
 def test_the_form_is_in_the_openapi_document(client):
