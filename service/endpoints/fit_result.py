@@ -71,7 +71,22 @@ class Group:
 
     @property
     def values(self) -> Array:
-        return self.batch.estimates.x[:, self.index]
+        estimates = self.batch.estimates
+        return np.where(np.isfinite(estimates.values[self.index]), estimates.x[:, self.index], np.nan)
+
+    @property
+    def notes(self) -> list[Answer]:
+        notes: list[Answer] = self.answer["notes"]
+        return notes
+
+    @property
+    def shared(self) -> Array | None:
+        """A mask of the parameters."""
+        return self.batch.estimates.method.shared
+
+    @property
+    def root_weights(self) -> Array:
+        return self._own(self.batch.estimates.stack.weights)
 
     @property
     def errors(self) -> Array:
@@ -97,7 +112,7 @@ class Group:
 
     @property
     def fitted(self) -> Array:
-        """Not for a likelihood."""
+        """For a likelihood, the logarithm of each row's."""
         return self._own(self.batch.fitted)
 
     @property

@@ -13,12 +13,15 @@ from service.kernels.objective import Objective
 
 # The search has already descended, so a run that needs more than this has no minimum to reach.
 MAX_STEPS = 300
+# Beyond this power of two, as for a in a*exp(k*year), the curvature by a parameter may leave the range of a float.
+MAX_EXPONENT = 100
 
 
 def scales_of(x: Array) -> Array:
-    """A power of two for each parameter, near its size in most fits. Dividing by it is exact."""
+    """A power of two for each parameter, 1 unless it is huge or tiny in most fits. Dividing by it is exact."""
     sizes = np.sort(np.where(np.isfinite(x) & (x != 0), np.abs(x), 1), axis=1)[:, x.shape[1] // 2]
-    return np.asarray(np.ldexp(1.0, np.frexp(sizes)[1] - 1))
+    exponents = np.frexp(sizes)[1]
+    return np.asarray(np.ldexp(1.0, np.where(np.abs(exponents) > MAX_EXPONENT, exponents - 1, 0)))
 
 
 def minimise(objective: Objective, low: Array, high: Array, start: Array) -> tuple[Array, Ending]:

@@ -10,7 +10,7 @@ from service.fitting.stack import Stack
 
 FIRST_DAMPING, MIN_DAMPING, MAX_DAMPING = 1e-3, 1e-14, 1e10
 # A likelihood may be unbounded beyond a pole or a change of sign, which a bold first step would leap to.
-CAUTIOUS_DAMPING, MAX_SHRINKAGE = 3.0, 0.5
+CAUTIOUS_DAMPING, MAX_CHANGE = 3.0, 0.2
 # With less damping than this, a step that promises little is not merely a short one.
 NEGLIGIBLE_DAMPING = 1e-6
 # As a tolerance, this goes on until rounding hides the gain.
@@ -91,9 +91,9 @@ def _step(stack: Stack, here: Local, scales: Array, dampings: Array) -> tuple[Ar
     parts = np.einsum("fik,if->fk", vectors, gradient) / (np.abs(eigenvalues) + dampings[:, None])
     step = -np.einsum("fik,fk->if", vectors, parts)
     promised, step = ((dampings * step - gradient) * step).sum(axis=0), step * inverse
-    # A count, a width or a share that changes sign leaves the model's meaning, so only a convex model may ask for it.
-    crossing = (eigenvalues[:, 0] < 0) & (step * here.x < -MAX_SHRINKAGE * here.x**2)
-    return np.where(crossing, -MAX_SHRINKAGE * here.x, step), promised
+    # A count, a width or a share that leaps or changes sign loses its meaning, so only a convex model may ask for it.
+    reach = np.where((eigenvalues[:, 0] < 0) & (here.x != 0), MAX_CHANGE * np.abs(here.x), np.inf)
+    return np.clip(step, -reach, reach), promised
 
 
 def _solve(matrix: Array, gradient: Array, dampings: Array) -> Array:
