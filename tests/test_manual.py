@@ -11,10 +11,10 @@ from typing import get_args
 
 import pytest
 
-from service.descent.rules import RULES
-from service.descent.verdict import Status
 from service.endpoints import requests
 from service.formula.functions import FUNCTIONS
+from service.solvers.rules import RULES
+from service.verdict.endings import Status
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypeAliasType
 
-from service.descent.verdict import Status
 from service.endpoints.requests import Optimizer
+from service.verdict.endings import Status
 
 Answer = dict[str, Any]
 

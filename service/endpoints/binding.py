@@ -190,7 +190,7 @@ def undefined_at(objective: Objective, x: Array, pointer: str) -> RequestError:
 def gradient_formulas(objective: Objective) -> dict[str, Any]:
     compiled, layout = objective.compiled, objective.compiled.layout
     texts, length = [], 0
-    for node in Objective(objective.evaluator).gradient_nodes():
+    for node in Objective(objective.evaluator).plain.gradient_nodes():
         texts.append(to_text(tidy(node)))
         length += len(texts[-1])
         enforce("max_answer_size", length, "/include", "The formulas are too long; leave them out.")

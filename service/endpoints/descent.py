@@ -8,20 +8,21 @@ from contextlib import contextmanager
 import numpy as np
 
 from service import budget
-from service.descent.box import Box
-from service.descent.history import EXTRA_COLUMNS, Thinning
-from service.descent.runs import Problem, Setup, best_of, run_all
-from service.descent.search import search
-from service.descent.verdict import Run
 from service.endpoints.answers import Answer
 from service.endpoints.binding import bind, gradient_formulas, undefined_at
 from service.endpoints.descent_result import DescentResult, LocalMinimum, RunRecord
 from service.endpoints.requests import DescentRequest
-from service.endpoints.setups import first_start, read_box, read_setups, start_pointer
+from service.endpoints.setups import first_start, read_bounds, read_setups, start_pointer
 from service.errors import RequestError, shorten
 from service.fitting.sum_of_squares import Fit, statistics
 from service.kernels.objective import Objective
 from service.limits import NUMBERS_PER_NAME, enforce
+from service.problem.bounds import Bounds
+from service.problem.problem import Problem
+from service.solvers.history import EXTRA_COLUMNS, HistoryTooLargeError, Thinning
+from service.solvers.iterate import Run
+from service.solvers.multistart import Search, search
+from service.solvers.runs import Schedule, Setup, best_of, run_all
 
 
 @contextmanager
@@ -40,44 +41,58 @@ def descent(request: DescentRequest) -> Iterator[DescentResult]:
         if (request.starts or count) > 1:
             each = max(layout.size, NUMBERS_PER_NAME * len(layout.names) if layout.form == "object" else 0)
             enforce("max_answer_size", (request.starts or count) * each, "/starts" if request.starts else "/runs")
-        setups, box = read_setups(request, layout), read_box(request, layout)
+        setups, bounds = read_setups(request, layout), read_bounds(request, layout)
         with budget.overtime():
-            _check_starts(request, objective, box, setups)
+            _check_starts(request, objective, bounds, setups)
             if "fit" in request.include:
                 _check_fit(objective.exact)
             formulas = gradient_formulas(objective) if "formulas" in request.include else None
         # With runs, the best one's history appears twice.
         thinning = Thinning(request.history_every, (layout.size + EXTRA_COLUMNS) * (count + bool(request.runs)))
-        problem = Problem(objective, box, request.step_num, request.tolerance, thinning)
-        minima, sign = [], objective.sign
-        if request.starts:
-            best, found = search(problem, setups[0], request.starts, request.seed)
-            runs = [best]
-            minima = [LocalMinimum(m.run.x, sign * m.run.value + 0.0, m.count) for m in found]
-        else:
-            runs = run_all(problem, setups)
-            if not math.isfinite(runs[0].value):
-                raise undefined_at(objective, runs[0].x, start_pointer(request, 0))
-        records = [_record(run, setup, sign) for run, setup in zip(runs, setups, strict=True)]
-        result = DescentResult(request, objective, box, records, best_of(runs), minima, formulas=formulas)
+        problem, schedule = Problem(objective, bounds), Schedule(request.step_num, request.tolerance, thinning)
+        try:
+            found = search(problem, schedule, setups[0], request.starts, request.seed) if request.starts else None
+            runs = [found.best] if found else run_all(problem, schedule, setups)
+        except HistoryTooLargeError as error:
+            remedy = "Raise history_every, or leave it out to have the history thinned to fit."
+            enforce("max_answer_size", error.args[0], "/history_every", remedy)
+            raise
+        if not math.isfinite(runs[0].value):
+            raise undefined_at(objective, runs[0].x, start_pointer(request, 0))
+        records = [_record(run, setup, objective) for run, setup in zip(runs, setups, strict=True)]
+        result = DescentResult(request, objective, bounds, records, best_of(runs), formulas=formulas)
+        if found:
+            result.minima = [LocalMinimum(m.run.x, objective.sign * m.run.value + 0.0, m.count) for m in found.minima]
+            result.notes += _search_notes(found, request.starts or 0)
         if "fit" in request.include:
-            result.fit, result.notes = _fit(objective.exact, runs[result.best], box)
+            result.fit, notes = _fit(objective.exact, runs[result.best], bounds)
+            result.notes += notes
         yield result
 
 
-def _check_starts(request: DescentRequest, objective: Objective, box: Box, setups: list[Setup]) -> None:
+def _search_notes(found: Search, starts: int) -> list[Answer]:
+    notes = []
+    if found.lost:
+        detail = f"{found.lost:,} of the {starts:,} starts never arrived at a minimum, so the list may lack some."
+        notes.append({"code": "unfinished_starts", "detail": detail})
+    if found.unlisted:
+        detail = f"The list holds only the best {len(found.minima)} minima; {found.unlisted:,} starts led elsewhere."
+        notes.append({"code": "more_minima", "detail": detail})
+    return notes
+
+
+def _check_starts(request: DescentRequest, objective: Objective, bounds: Bounds, setups: list[Setup]) -> None:
     distinct = {id(setup.start): index for index, setup in reversed(list(enumerate(setups)))}
     indices = sorted(distinct.values())
     starts = np.array([setups[index].start for index in indices]).T
-    if box.bounded and (outside := box.clip(starts) != starts).any():
+    if bounds.bounded and (outside := bounds.clip(starts) != starts).any():
         column, row = np.argwhere(outside.T)[0]
         label = shorten(objective.compiled.layout.label(row))
-        detail = (
-            f"{label} starts at {starts[row, column]:g}, outside [{box.low[row]:g}, {box.high[row]:g}]. Start inside."
-        )
+        allowed = f"[{bounds.low[row]:g}, {bounds.high[row]:g}]"
+        detail = f"{label} starts at {starts[row, column]:g}, outside {allowed}. Start inside."
         raise RequestError("outside_bounds", detail, start_pointer(request, indices[column]))
-    # A lone run of auto evaluates its start by other routines, which spares compiling this one.
-    if len(setups) == 1 and setups[0].optimizer == "auto" and not request.starts:
+    # A lone run fails at once if its start does, so it needs no look beforehand.
+    if len(setups) == 1 and not request.starts:
         return
     defined = np.isfinite(objective.first_order(starts)[0])
     if not defined.all():
@@ -95,8 +110,8 @@ def _check_fit(objective: Objective) -> None:
     enforce("max_multiplications", 4 * n * n * (objective.residual_count + 4 * n), "/include", remedy)
 
 
-def _fit(objective: Objective, run: Run, box: Box) -> tuple[Fit | None, list[Answer]]:
-    pinned = box.low == box.high
+def _fit(objective: Objective, run: Run, bounds: Bounds) -> tuple[Fit | None, list[Answer]]:
+    pinned = bounds.low == bounds.high
     try:
         with budget.overtime():
             found = statistics(objective, run.x, np.eye(objective.size)[pinned])
@@ -111,7 +126,7 @@ def _fit(objective: Objective, run: Run, box: Box) -> tuple[Fit | None, list[Ans
             "The statistics are those of the last point, not of a minimum.",
         ),
         "on_bound": (
-            (box.blocks(run.x, -run.gradient) & ~pinned).any(),
+            (bounds.active(run.x, run.gradient) & ~pinned).any(),
             "The standard errors take no account of the bounds.",
         ),
         "penalty": (found.penalised, "Some squares are a penalty: they narrow the errors, but are no observations."),
@@ -120,10 +135,13 @@ def _fit(objective: Objective, run: Run, box: Box) -> tuple[Fit | None, list[Ans
     return found, [{"code": code, "detail": detail} for code, (applies, detail) in cautions.items() if applies]
 
 
-def _record(run: Run, setup: Setup, sign: int) -> RunRecord:
+def _record(run: Run, setup: Setup, objective: Objective) -> RunRecord:
+    sign = objective.sign
     message, gradient, history = run.ending.message(sign < 0), run.gradient, run.history
     if run.suggested_lr:
-        message += f" Try {run.suggested_lr:g}."
+        message += f" Try lr {run.suggested_lr:g}."
+    elif run.ending.status == "stalled" and objective.exact.residual_count and objective.compiled.data:
+        message += " To fit a model to data, /fit needs no start."
     if sign < 0:
         gradient, history = 0.0 - gradient, history and dataclasses.replace(history, value=0.0 - history.value)
     return RunRecord(

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from service.arrays import Array
-from service.descent.box import Box
-from service.descent.history import History
-from service.descent.verdict import Status
 from service.endpoints.answers import Answer
 from service.endpoints.requests import DescentRequest
 from service.fitting.sum_of_squares import Fit
 from service.formula.layout import Layout
 from service.kernels.objective import Objective
+from service.problem.bounds import Bounds
+from service.solvers.history import History
+from service.verdict.endings import Status
 
 
 @dataclass(slots=True)
@@ -73,7 +73,7 @@ class LocalMinimum:
 class DescentResult:
     request: DescentRequest
     objective: Objective
-    bounds: Box
+    bounds: Bounds
     runs: list[RunRecord]  # one for each of the request's `runs`, or else just one
     best: int = 0
     minima: list[LocalMinimum] = field(default_factory=list)

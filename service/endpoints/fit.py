@@ -14,7 +14,7 @@ from service.endpoints.fit_request import FitRequest
 from service.endpoints.fit_result import Batch, FitResult
 from service.endpoints.fit_table import Data, listed, read_data
 from service.endpoints.requests import DescentRequest
-from service.endpoints.setups import read_box
+from service.endpoints.setups import read_bounds
 from service.errors import RequestError, pointer_to, shorten
 from service.fitting.best_fit import Strategy
 from service.fitting.estimates import Method, estimate
@@ -222,7 +222,7 @@ def _stack(request: FitRequest, data: Data, source: Compiled, rows: Array, weigh
     weighted = request.loss == "huber" or not (weights == 1).all()
     arrays = {name: constant[None] for name, constant in data.constants.items()}
     arrays |= {name: np.ascontiguousarray(np.moveaxis(column[rows], 1, -1)) for name, column in data.columns.items()}
-    box = read_box(DescentRequest.model_construct(function="", bounds=request.bounds), source.layout)
+    box = read_bounds(DescentRequest.model_construct(function="", bounds=request.bounds), source.layout)
     model = read_model(source, len(rows), weighted)
     return Stack(model, arrays | ({WEIGHT: weights} if weighted else {}), box.low[:, None], box.high[:, None])
 

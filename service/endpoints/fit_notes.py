@@ -3,10 +3,10 @@
 import numpy as np
 
 from service.arrays import Array
-from service.descent.verdict import Ending
 from service.endpoints.answers import Answer
 from service.endpoints.fit_table import listed
 from service.fitting.estimates import Estimates
+from service.verdict.endings import Ending
 
 _NO_BEST = "The fit keeps improving as some parameters grow or vanish, so the data give it no finite best."
 _MESSAGES = {

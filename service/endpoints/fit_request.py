@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, StrictBool
 
-from service.descent.verdict import Status
 from service.endpoints.answers import ArrayAnswer, Closed, Matrix, Note
 from service.endpoints.fields import Count, Number, Positive, Side, Strict, Values
 from service.endpoints.view import View
+from service.verdict.endings import Status
 
 # The cells are checked as they are read, and only those of columns that are used.
 Table = dict[str, Any] | list[Any] | str

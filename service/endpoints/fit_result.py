@@ -11,7 +11,6 @@ import numpy as np
 
 from service import budget
 from service.arrays import Array
-from service.descent.verdict import Status
 from service.endpoints.answers import Answer
 from service.endpoints.fit_notes import cautions, dropped_note, message, note
 from service.endpoints.fit_prediction import NewRows, at_rows, predict
@@ -23,6 +22,7 @@ from service.fitting.tables import Label
 from service.formula.layout import Layout
 from service.formula.printing import to_text
 from service.limits import enforce
+from service.verdict.endings import Status
 
 _NO_ROWS = "This group has no complete row."
 

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, StrictBool
 
-from service.descent import auto, runs
-from service.descent.rules import RULES
 from service.endpoints.fields import Count, Fraction, Point, Points, Positive, PositiveCount, Side, Strict, Values
 from service.endpoints.view import View
 from service.formula.texts import Text
+from service.solvers import auto, runs
+from service.solvers.rules import RULES
 
 Optimizer = Literal["gd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "newton", "auto"]
 
@@ -97,3 +97,6 @@ class DescentRequest(RunSettings, FormulaRequest):
     include: Annotated[list[Literal["formulas", "fit"]], Field(fail_fast=True)] = Field(
         default_factory=list, description="Extras"
     )
+
+    def texts(self) -> list[Text]:
+        return [Text(self.function, kind="objective")]

@@ -3,9 +3,6 @@
 import numpy as np
 
 from service.arrays import Array, Shape
-from service.descent.box import Box
-from service.descent.rules import RULES
-from service.descent.runs import Setup
 from service.endpoints.binding import flatten
 from service.endpoints.fields import Point, Side
 from service.endpoints.requests import DescentRequest, RunSettings
@@ -14,6 +11,9 @@ from service.formula.graph import describe_shape
 from service.formula.layout import Layout
 from service.formula.tokens import plain_name
 from service.limits import enforce
+from service.problem.bounds import Bounds
+from service.solvers.rules import RULES
+from service.solvers.runs import Setup
 
 _ONE_RUN = [RunSettings()]
 
@@ -72,8 +72,8 @@ def _not_taken(names: set[str], optimizer: str, base: str) -> RequestError:
     return RequestError("not_applicable", detail, f"{base}/options/{name}")
 
 
-def read_box(request: DescentRequest, layout: Layout) -> Box:
-    box = Box(layout.size)
+def read_bounds(request: DescentRequest, layout: Layout) -> Bounds:
+    bounds = Bounds(layout.size)
     places = (
         dict(zip(map(plain_name, layout.names), zip(layout.slices, layout.shapes, strict=True), strict=True))
         if request.bounds
@@ -88,12 +88,12 @@ def read_box(request: DescentRequest, layout: Layout) -> Box:
         low, high = _side(below, shape, -np.inf, pointer), _side(above, shape, np.inf, pointer)
         if (low > high).any():
             raise RequestError("empty_bounds", "A low bound is above its high bound. Send [low, high].", pointer)
-        box.close(part, low, high)
-    if request.starts and not (closed := np.isfinite(box.high - box.low)).all():
+        bounds.close(part, low, high)
+    if request.starts and not (closed := np.isfinite(bounds.high - bounds.low)).all():
         label = shorten(layout.label(int(closed.argmin())))
         detail = f"starts are spread within bounds, and {label} lacks one. Give every variable a low and a high."
         raise RequestError("open_bounds", detail, "/bounds")
-    return box
+    return bounds
 
 
 def _side(side: Side, shape: Shape, open_side: float, pointer: str) -> Array:

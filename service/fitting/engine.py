@@ -4,12 +4,13 @@ import numpy as np
 
 from service import budget
 from service.arrays import Array
-from service.descent import auto
-from service.descent.box import Box
-from service.descent.verdict import Ending
 from service.fitting.projection import project
 from service.fitting.stack import Stack
 from service.kernels.objective import Objective
+from service.problem.bounds import Bounds
+from service.problem.problem import Problem
+from service.solvers import auto
+from service.verdict.endings import Ending
 
 # The search has already descended, so a run that needs more than this has no minimum to reach.
 MAX_STEPS = 300
@@ -25,10 +26,10 @@ def scales_of(x: Array) -> Array:
 
 
 def minimise(objective: Objective, low: Array, high: Array, start: Array) -> tuple[Array, Ending]:
-    box = Box(len(start))
+    box = Bounds(len(start))
     box.close(slice(None), low, high)
     try:
-        run = auto.explore(objective, box, start, MAX_STEPS)
+        run = auto.minimise(Problem(objective, box), start, MAX_STEPS)
     except budget.OutOfTimeError:
         return start, Ending.OUT_OF_TIME
     return run.x, run.ending

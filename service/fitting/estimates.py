@@ -9,7 +9,6 @@ import numpy as np
 
 from service import budget
 from service.arrays import Array
-from service.descent.verdict import Ending
 from service.fitting import covariance, engine, huber, joint, profile, residuals
 from service.fitting.best_fit import FINAL_STEPS, Strategy, best_fit
 from service.fitting.covariance import Covariance
@@ -19,6 +18,7 @@ from service.fitting.search import Pool
 from service.fitting.stack import Stack
 from service.formula.graph import Node, walk
 from service.formula.special import load_scipy
+from service.verdict.endings import Ending
 
 # Residuals are in long runs if neighbours are this correlated, and that is this many deviations above noise.
 RUN_CORRELATION, RUN_DEVIATIONS = 0.25, 3

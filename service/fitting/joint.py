@@ -10,7 +10,6 @@ import numpy as np
 
 from service import budget
 from service.arrays import Array
-from service.descent.verdict import Ending
 from service.fitting import covariance, engine, rewrite
 from service.fitting.best_fit import Strategy, best_fit
 from service.fitting.covariance import MIN_EIGENVALUE, Covariance
@@ -22,6 +21,7 @@ from service.formula import structure
 from service.kernels.compiled import Compiled
 from service.kernels.evaluator import Evaluator
 from service.kernels.objective import Objective
+from service.verdict.endings import Ending
 
 # How many groups lend their own values of the shared parameters as a start.
 LENDERS = 5

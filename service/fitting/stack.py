@@ -161,11 +161,7 @@ class Stack:
 
     def second_order(self, x: Array, scales: Array) -> tuple[Array, Array, Array]:
         """The loss, with its gradient and Hessian by the parameters over `scales`."""
-        objective = self.objective(scales)
-        value, gradient, hessian = objective.second_order(x / scales[:, None])
-        if np.isnan(hessian[..., np.isfinite(value)]).any():
-            return objective.with_guard().second_order(x / scales[:, None])
-        return value, gradient, hessian
+        return self.objective(scales).second_order(x / scales[:, None])
 
 
 def _take(array: Array, fits: Array | slice) -> Array:

@@ -6,7 +6,6 @@ import numpy as np
 
 from service.arrays import Array
 from service.fitting import covariance
-from service.formula import squares
 from service.formula.differentiate import depending_on
 from service.formula.graph import Node, walk
 from service.formula.structure import broadcast
@@ -25,14 +24,12 @@ class Fit:
 def statistics(objective: Objective, x: Array, fixed: Array) -> Fit | None:
     """None where the residuals have no finite derivatives. `x` cannot move along the rows of `fixed`."""
     _, residuals, jacobian = objective.residuals(x)
-    if not np.isfinite(jacobian).all() and not objective.guarded:
-        return statistics(objective.with_guard(), x, fixed)
     if not (np.isfinite(jacobian).all() and np.isfinite(residuals).all()):
         return None
-    terms = squares.residuals(objective.root, objective.compiled.variables) or []
+    terms = objective.plain.residual_nodes()
     varying = depending_on(walk(terms), objective.compiled.variables)
     penalties = np.repeat(_penalties(objective, terms, varying), [term.size for term in terms])
-    weighted = objective.routine("has weight", lambda: _have_weight(terms, varying))(x) != 0
+    weighted = objective.plain.routine("has weight", lambda: _have_weight(terms, varying))(x) != 0
     observations = residuals[weighted & ~penalties]
     unscaled = covariance.from_jacobian(jacobian.T[None], fixed)
     freedom = len(observations) - int(unscaled.rank[0])
@@ -47,7 +44,7 @@ def _penalties(objective: Objective, terms: list[Node], varying: set[Node]) -> l
     reading = depending_on(order, [node for node in objective.compiled.data if node.shape])
     offset = {node for node in order if node.op in ("add", "sub") and not varying.issuperset(node.args)}
     shifted = depending_on(order, offset)
-    at_zero = objective.routine("terms", lambda: terms)(np.zeros(objective.size))
+    at_zero = objective.plain.routine("terms", lambda: terms)(np.zeros(objective.size))
     vanishing = ~np.logical_or.reduceat(at_zero != 0, np.cumsum([0, *(term.size for term in terms[:-1])]))
     has_table = not reading.isdisjoint(terms)
     found = [

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from service.arrays import Array
+from service.kernels.derivatives import Derivatives
 from service.kernels.objective import Objective
 
 # Numbers in one batch of shifted points.
@@ -29,29 +30,31 @@ def differences(function: Callable[[Array], Array], x: Array, h: float) -> Array
     return joined if x.ndim == 2 else joined[..., 0]
 
 
+class _Differences(Derivatives):
+    def __init__(self, exact: Objective, h: float):
+        super().__init__(exact.evaluator, exact.sign, guarded=False)
+        self._value = exact.value
+        self._h = h
+
+    def first_order(self, x: Array) -> tuple[Array, Array]:
+        return self._value(x), self._gradient(x)
+
+    def second_order(self, x: Array) -> tuple[Array, Array, Array]:
+        hessian = differences(self._gradient, x, self._h)
+        return *self.first_order(x), (hessian + hessian.swapaxes(0, 1)) / 2
+
+    def _gradient(self, x: Array) -> Array:
+        return differences(self._value, x, self._h)
+
+
 class CentralObjective(Objective):
     def __init__(self, exact: Objective, h: float):
         super().__init__(exact.evaluator, exact.sign)
         self._exact = exact
         self.h = h
+        self.plain = self.guarded = _Differences(exact, h)
         self.residual_count = 0
 
     @property
     def exact(self) -> Objective:
         return self._exact
-
-    def first_order(self, x: Array) -> tuple[Array, Array]:
-        return self.value(x), self._gradient(x)
-
-    def gradient_with_alarm(self, x: Array) -> tuple[Array, Array]:
-        return 0 * self.value(x), self._gradient(x)
-
-    def second_order(self, x: Array) -> tuple[Array, Array, Array]:
-        hessian = differences(self._gradient, x, self.h)
-        return *self.first_order(x), (hessian + hessian.swapaxes(0, 1)) / 2
-
-    def scalarised(self) -> None:
-        return None
-
-    def _gradient(self, x: Array) -> Array:
-        return differences(self.value, x, self.h)

@@ -1,17 +1,17 @@
 """The update rules, the history and the verdict of fixed-step runs."""
 
 import dataclasses
-import functools
 import math
 import random
 
 import numpy as np
 import pytest
 
-from service.descent import runs
-from service.descent.rules import RULES
-from service.endpoints import descent as endpoint
+from service.kernels.stepping import Stepper
+from service.kernels.unrolled import Unrolled
 from service.limits import LIMITS
+from service.solvers.fixed_step import FixedStep
+from service.solvers.rules import RULES
 
 ROSENBROCK = "100*(y - x^2)^2 + (1 - x)^2"
 
@@ -96,7 +96,6 @@ def test_verdicts(service, status, text, start, settings):
     [
         ("x^2", 1, 1),
         ("x^2", 3, 0.99),
-        ("x^3 - 3x", 2, 1),
         ("1e8*(x - 2)^2", 0, 1e-20),
         (ROSENBROCK, [0, 0], 0.1),
         ("x*log(x)", 2, 5),
@@ -105,7 +104,27 @@ def test_verdicts(service, status, text, start, settings):
 )
 def test_the_suggested_rate_works(service, text, start, lr):
     suggested = service.descent(text, start, lr=lr)["suggested_lr"]
+    assert service.descent(text, start, lr=suggested)["value"] < service.descent(text, start, lr=lr)["value"]
     assert service.descent(text, start, lr=suggested, step_num=60_000, history_every=0)["status"] == "converged"
+
+
+def test_a_run_that_leapt_past_its_minimum_blames_the_rate(service):
+    answer = service.descent("x^3 - 3x", 2, lr=1)
+    assert (answer["status"], "leapt past" in answer["message"]) == ("diverged", True)
+    # No rate that stays with the minimum ends lower than this run did.
+    assert "suggested_lr" not in answer
+
+
+def test_the_unrolled_loop_serves_a_long_run(service, monkeypatch):
+    monkeypatch.delattr(Stepper, "evaluate")
+    assert service.descent("x^2 + sin(y)", [1, 2], lr=0.1, step_num=500)["status"] == "converged"
+
+
+def test_a_sweep_with_no_history_goes_by_without_values(service, monkeypatch):
+    taken, take = [], Unrolled.take
+    monkeypatch.setattr(Unrolled, "take", lambda stepper, count: taken.append(count) or take(stepper, count))
+    service.descent("x^2", 1, runs=[{"lr": 0.1}, {"lr": 0.2}], step_num=5000, history_every=0)
+    assert 0 < sum(taken) < 100
 
 
 def test_no_rate_is_suggested_where_there_is_no_minimum(service):
@@ -160,6 +179,14 @@ def test_settings_that_cannot_be_run_are_refused(service, settings, pointer):
     assert service.refusal("/descent", "x^2", init_x=1, **settings)["pointer"] == pointer
 
 
+def step_by_step(monkeypatch):
+    def plain(solver):
+        solver.may_skip, solver.count = False, 7
+        return solver.plain
+
+    monkeypatch.setattr(FixedStep, "_choose_stepper", plain)
+
+
 def random_request(rng):
     formulas = [ROSENBROCK, "x*log(x) + y^2", "cos(3x) + abs(y - x) + k*y^2", "x + log(y)", "x^4 - y^2/k"]
     formulas += ["where(x > 1, log(x - 1)^2, 1 - x) + tanh(y)^2", "cbrt(x + 9) + x^2 + k*y^2"]
@@ -182,7 +209,7 @@ def random_request(rng):
 def test_the_fast_paths_give_the_same_answer_to_the_bit(service, monkeypatch, seed):
     request = random_request(random.Random(seed))
     fast = service.ask("/descent", **request)
-    monkeypatch.setattr(endpoint, "Problem", functools.partial(runs.Problem, fast=False))
+    step_by_step(monkeypatch)
     assert service.ask("/descent", **request) == fast
 
 
@@ -192,7 +219,7 @@ def test_the_fast_path_keeps_the_bits_of_any_number_of_variables(service, monkey
     text = " + ".join(f"cosh(x{i} - x{(i + 1) % size}/2)" for i in range(size))
     request = {"init_x": {f"x{i}": 1 + i / 7 for i in range(size)}, "optimizer": optimizer, "lr": 0.01, "step_num": 150}
     fast = service.ask("/descent", text, **request)
-    monkeypatch.setattr(endpoint, "Problem", functools.partial(runs.Problem, fast=False))
+    step_by_step(monkeypatch)
     assert service.ask("/descent", text, **request) == fast
 
 
@@ -213,8 +240,8 @@ def test_a_fall_without_limit_is_seen_while_another_variable_still_eases(service
     assert answer["status"] == "diverged"
 
 
-def test_a_variable_that_strays_from_zero_and_returns_is_judged_by_the_others_size(service):
-    assert service.descent("(x - 1)^2 + 0.1*(y + x - 1)^2", [0, 0], lr=0.4, step_num=170)["status"] == "converged"
+def test_a_variable_that_strays_from_zero_and_returns_is_judged_by_how_far_it_strayed(service):
+    assert service.descent("(x - 1)^2 + 0.1*(y + x - 1)^2", [0, 0], lr=0.4, step_num=220)["status"] == "converged"
 
 
 def test_a_branch_that_is_not_taken_does_not_cut_a_sweep_short(service):

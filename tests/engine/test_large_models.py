@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 
-from service.descent.limited_memory import MEMORY, _Memory
 from service.kernels.objective import Objective
+from service.solvers.lbfgs import MEMORY, _Memory
 
 LOGISTIC = "z = X @ w + b; mean(log(1 + exp(z)) - y*z)"
 

@@ -1,0 +1,1 @@
+"""What is to be minimised, and what a solver may ask of it."""

@@ -1,0 +1,1 @@
+"""The optimizers, and the one loop that runs them."""

@@ -1,0 +1,220 @@
+"""The self-tuning solver: descend, then show that the point is a minimum or find a way on from it.
+
+Its methods are generators of accepted points. This module chooses among them by the evidence at each point of rest.
+"""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from service import budget
+from service.arrays import Array
+from service.kernels.stepping import Block
+from service.problem.problem import Order, Point, Problem
+from service.problem.scales import Scales
+from service.solvers import escape, lbfgs, newton, subgradient, trust_region
+from service.solvers.history import NO_HISTORY, Thinning
+from service.solvers.iterate import Iteration, Run
+from service.tolerances import TOLERANCE
+from service.verdict import at_rest
+from service.verdict.assess import Judge
+from service.verdict.endings import Ending
+from service.verdict.evidence import Evidence, Trail
+from service.verdict.trace import TAIL, Stop
+
+DEFAULT_STEPS = 10_000
+EXPLORING_STEPS = 500
+# It gives up after this many rounds that gain next to nothing.
+MAX_IDLE_ROUNDS = 20
+# If L-BFGS cannot finish, a matrix of this many variables still can, slowly.
+MAX_RESCUED_VARIABLES = 1000
+MAX_JACOBIAN_SIZE = 8_000_000
+# A block takes at most about this much work, so that progress is reported.
+BLOCK_WORK = 1_000_000
+
+
+def minimise(
+    problem: Problem,
+    start: Array,
+    max_steps: int = DEFAULT_STEPS,
+    tolerance: float | None = None,
+    thinning: Thinning = NO_HISTORY,
+    scales: Scales | None = None,
+    via: Array | None = None,
+) -> Run:
+    """`scales` may say how far each variable has come already. `via` is a first step that was found elsewhere."""
+    solver = Auto(problem, start, scales or Scales.at(start), max_steps, tolerance, via)
+    solver.may_restart = scales is None
+    iteration = Iteration(solver, max_steps, thinning)
+    iteration.run()
+    return iteration.results(Judge(problem.exact, explore))[0]
+
+
+def explore(problem: Problem, start: Array, scales: Scales) -> Evidence | None:
+    """A short run that is no part of the answer. None if it does not come to rest."""
+    solver = Auto(problem, start, scales, EXPLORING_STEPS)
+    with budget.unreported():
+        stop = Iteration(solver, EXPLORING_STEPS).run().stop[0]
+    if stop == Stop.TIME:
+        raise budget.OutOfTimeError
+    return solver.evidence if stop == Stop.REST else None
+
+
+class Auto:
+    def __init__(
+        self,
+        problem: Problem,
+        start: Array,
+        scales: Scales,
+        max_steps: int,
+        tolerance: float | None = None,
+        via: Array | None = None,
+    ):
+        objective = problem.objective
+        self.problem = problem
+        self.sign = objective.sign
+        self.scales = scales
+        self.max_steps = max_steps
+        self.tolerance = tolerance
+        self.trail = Trail()
+        self.is_at_rest = False
+        self.may_restart = False  # from elsewhere, if it stalls
+        # The models to descend on, in turn.
+        squares = 0 < objective.residual_count * objective.size <= MAX_JACOBIAN_SIZE
+        self.orders = [Order.GAUSS_NEWTON] * squares + [Order.HESSIAN] if problem.is_dense else [Order.GRADIENT]
+        self._evidence: Evidence | None = None
+        self._tried: set[bytes] = set()
+        self._points = self._follow(self._rounds(start, via))
+        self._ahead: list[Point] = []
+        self._steps = -1
+
+    def init(self) -> Block:
+        self._ahead.append(next(self._points))
+        return _as_block(self._ahead)
+
+    def advance(self, most: int) -> tuple[Array, Block]:
+        count = min(most, TAIL, 1 + BLOCK_WORK // self.problem.objective.work)
+        first = np.array([self._steps + 1 - len(self._ahead)])
+        # The loop finds that out too, once it has recorded the points so far.
+        with contextlib.suppress(budget.OutOfTimeError):
+            # One more point than the block takes shows whether the block ends at rest.
+            for point in itertools.islice(self._points, count + 1 - len(self._ahead)):
+                self._ahead.append(point)
+            self.is_at_rest = len(self._ahead) <= count
+        points, self._ahead = self._ahead[:count], self._ahead[count:]
+        return first, _as_block(points)
+
+    @property
+    def evidence(self) -> Evidence:
+        if not self._evidence:
+            exact, point = self.problem.exact, self.point
+            if exact is not self.problem or point.order not in self.orders:
+                with budget.overtime():
+                    point = exact.evaluate(point.x, self.orders[-1])
+            self._evidence = Evidence(exact, point, self.scales, self.tolerance or TOLERANCE, self.trail)
+        return self._evidence
+
+    def _follow(self, points: Iterator[Point]) -> Iterator[Point]:
+        for point in points:
+            self.point, self._evidence = point, None
+            self.scales = self.scales.including(point.x)
+            self.trail.add(point)
+            self._steps += 1
+            yield point
+
+    def _rounds(self, start: Array, via: Array | None) -> Iterator[Point]:
+        yield self.problem.evaluate(start, self.orders[0])
+        if via is not None:
+            yield self.problem.evaluate(via, self.orders[0])
+        # Only the first round may stop at the tolerance; if its end fails the test, later ones go on to rounding.
+        enough, idle = self.tolerance or TOLERANCE, 0
+        while idle < MAX_IDLE_ROUNDS and math.isfinite(value := self.point.value):
+            if (yield from self._descend(enough)):
+                return
+            # Differences can take the run no further.
+            again, self.problem, enough = enough > 0, self.problem.exact, 0.0
+            if not again and not (yield from self._escape()):
+                return
+            idle += not value - self.point.value > TOLERANCE * abs(value) or self.evidence.has_run_off
+
+    def _descend(self, enough: float) -> Generator[Point, None, bool]:
+        """True if it ends on a regular minimum."""
+        problem = self.problem
+        for order in self.orders:
+            if self.point.order is not order:
+                self.point, self._evidence = problem.evaluate(self.point.x, order), None
+            if order is Order.GRADIENT:
+                rested = yield from lbfgs.descend(problem, self.point, self.scales, enough * bool(self.tolerance))
+            elif problem is problem.exact and problem.traits.is_quadratic and (yield from self._polish()):
+                return True
+            else:
+                rested = yield from trust_region.descend(problem, self.point, self.scales, enough)
+            # Conjugate gradients remember more than L-BFGS, and finish a stiff quadratic.
+            if (rested or order is Order.GRADIENT) and (yield from self._polish()):
+                return True
+        return False
+
+    def _polish(self) -> Generator[Point, None, bool]:
+        """Newton's steps go on where a trust region cannot see the way. True if they end on a regular minimum."""
+        gain = math.inf
+        for _ in range(newton.MAX_STEPS if self.evidence.curvature.is_dense else newton.MAX_MATRIX_FREE_STEPS):
+            budget.check()
+            evidence = self.evidence
+            if evidence.is_close and evidence.is_steady:
+                if self.tolerance or self._steps >= self.max_steps or self.problem is not evidence.problem:
+                    return True
+                last, settled = newton.finish(evidence)
+                if last:
+                    yield last
+                if settled or not last:
+                    self._evidence = evidence
+                    return True
+            elif point := newton.step(evidence, gain):
+                gain = min(gain, evidence.curvature.gain[0])
+                yield point
+            else:
+                return evidence.point.order is self.orders[-1] and evidence.is_regular
+        return False
+
+    def _escape(self) -> Generator[Point, None, bool]:
+        """Look for a way on from a point that is no regular minimum. False if there is none."""
+        evidence, problem, steps = self.evidence, self.problem, self._steps
+        for x in escape.snapped(evidence):
+            if x.tobytes() not in self._tried:
+                self._tried.add(x.tobytes())
+                yield problem.evaluate(x, self.orders[0])
+                return True
+        survey = evidence.survey
+        if survey.lower is not None:
+            yield problem.evaluate(survey.lower, self.orders[0])
+        if survey.endless:
+            self._evidence = evidence
+            return False
+        if escape.is_on_corner(evidence):
+            yield from subgradient.descend(problem, self.point, self.scales.corner_size(self.point.x), evidence.noise)
+        elif survey.lower is None and (lower := escape.from_nearby(evidence)):
+            yield lower
+        if self._steps > steps:
+            return True
+        ending = at_rest.conclude(evidence)
+        if ending.status != "stalled" or ending in (Ending.AT_EDGE, Ending.AT_JUMP):
+            return False
+        if self.may_restart:
+            self.may_restart = False
+            if lower := escape.from_other_starts(evidence, self.orders[0]):
+                self.scales = Scales.at(self.scales.start)
+                yield lower
+                return True
+        large = ending is Ending.STUCK and self.orders == [Order.GRADIENT]
+        if large and len(self.point.x) <= MAX_RESCUED_VARIABLES and not problem.traits.has_corners:
+            self.orders, self._evidence = [Order.HESSIAN], None
+            return True
+        return False
+
+
+def _as_block(points: list[Point]) -> Block:
+    x, values, gradients = np.array([p.x for p in points]), [p.value for p in points], [p.gradient for p in points]
+    return Block(x[..., None], np.array(values)[:, None], np.array(gradients)[..., None])

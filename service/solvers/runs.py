@@ -1,0 +1,89 @@
+"""Carry out the runs of a request. Those with the same update rule advance together, as one array."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from service import budget
+from service.arrays import Array
+from service.problem.problem import Problem
+from service.solvers import auto, rate
+from service.solvers.fixed_step import FixedStep
+from service.solvers.history import NO_HISTORY, Thinning
+from service.solvers.iterate import Iteration, Run
+from service.solvers.rules import RULES
+from service.tolerances import TOLERANCE
+from service.verdict.assess import Judge
+
+DEFAULT_STEPS = 10
+
+
+@dataclass(slots=True)
+class Setup:
+    optimizer: str
+    start: Array
+    settings: Mapping[str, float]  # lr and every option
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """When the runs of a request stop, and which steps they keep."""
+
+    steps: int | None = None
+    tolerance: float | None = None
+    thinning: Thinning = NO_HISTORY
+
+    def steps_for(self, optimizer: str) -> int:
+        default = auto.DEFAULT_STEPS if optimizer == "auto" else DEFAULT_STEPS
+        return default if self.steps is None else self.steps
+
+
+def run_all(problem: Problem, schedule: Schedule, setups: Sequence[Setup]) -> list[Run]:
+    groups: dict[str, list[int]] = {}
+    for index, setup in enumerate(setups):
+        groups.setdefault(setup.optimizer, []).append(index)
+    if groups.keys() != {"auto"} and not schedule.tolerance:
+        schedule.thinning.refuse_if_past(schedule.steps_for("gd"))
+    runs: dict[int, Run] = {}
+    try:
+        for optimizer, indices in groups.items():
+            if optimizer != "auto":
+                runs.update(zip(indices, _run_batch(problem, schedule, [setups[i] for i in indices]), strict=True))
+                continue
+            for index in indices:
+                budget.check()
+                steps = schedule.steps_for("auto")
+                runs[index] = auto.minimise(problem, setups[index].start, steps, schedule.tolerance, schedule.thinning)
+    except budget.OutOfTimeError:
+        # As one batch, those that never began are answered from their starts in a single call.
+        waiting = [index for index in range(len(setups)) if index not in runs]
+        starts = [Setup("gd", setups[index].start, {"lr": 0.0}) for index in waiting]
+        runs.update(zip(waiting, _run_batch(problem, schedule, starts), strict=True))
+    return [runs[index] for index in range(len(setups))]
+
+
+def best_of(runs: Sequence[Run]) -> int:
+    """The lowest value, with failed runs last and ties to the first."""
+    return min(range(len(runs)), key=lambda i: (runs[i].ending.status in ("diverged", "undefined"), runs[i].value))
+
+
+def _run_batch(problem: Problem, schedule: Schedule, setups: Sequence[Setup]) -> list[Run]:
+    optimizer, tolerance = setups[0].optimizer, schedule.tolerance
+    rule, steps = RULES[optimizer], schedule.steps_for(optimizer)
+    budget.expect(steps * (2e-7 + len(setups) * problem.objective.work * 1e-9) * (not tolerance))
+    starts = np.ascontiguousarray(np.array([setup.start for setup in setups]).T)
+    columns = {name: [setup.settings[name] for setup in setups] for name in setups[0].settings}
+    settings = {name: np.array(column if len(set(column)) > 1 else column[0]) for name, column in columns.items()}
+    judge = Judge(problem.exact, auto.explore, tolerance or TOLERANCE, rule.second_order)
+    solver = FixedStep(problem, rule, settings, starts, steps, schedule.thinning.every != 0, bool(tolerance))
+    iteration = Iteration(solver, steps, schedule.thinning, judge if tolerance else None)
+    iteration.run()
+    runs = iteration.results(judge)
+    if optimizer == "gd" and any(run.ending.status != "converged" for run in runs):
+        with contextlib.suppress(budget.OutOfTimeError):
+            rates = rate.suggest(problem, iteration, [run.ending for run in runs], np.array(columns["lr"]))
+            for index in np.flatnonzero(rates > 0).tolist():
+                runs[index].suggested_lr = float(rates[index])
+    return runs
