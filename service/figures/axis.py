@@ -70,6 +70,16 @@ class Axis:
     name_of: Callable[[int], str] | None = None  # names the whole numbers, under bars
     zero: float | None = None  # where zero is drawn on a log scale, which has no place of its own for it
 
+    def place(self, values: Array) -> Array:
+        """The positions of values; NaN for those that a log scale cannot show."""
+        if self.scale != "log":
+            return values
+        zero = np.nan if self.zero is None else self.zero
+        return np.where(values == 0, zero, np.log10(values))
+
+    def value_at(self, positions: Array) -> Array:
+        return 10.0**positions if self.scale == "log" else positions
+
     def ticks(self, most: int) -> dict[float, str]:
         """At most about this many round positions, each with its text."""
         span = self.span

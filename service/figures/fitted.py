@@ -8,10 +8,10 @@ import numpy as np
 
 from service.arrays import Array
 from service.endpoints.view import View
-from service.figures import framing
 from service.figures.axis import Axis, Span
 from service.figures.backdrop import broken_at_jumps
-from service.figures.chart import GREY, INK, Dots, Line, Panel
+from service.figures.chart import GREY, Line, Panel
+from service.figures.scatter import data_axis, data_dots, fit_heights, sample_rows
 from service.figures.trails import Trail, evenly
 from service.formula import squares
 from service.formula.differentiate import depending_on
@@ -21,7 +21,6 @@ from service.kernels.evaluator import Evaluator
 from service.kernels.objective import Objective
 
 CURVE_SAMPLES = 300
-MOST_DOTS = 1000
 MOST_TERMS = 200
 
 
@@ -42,18 +41,13 @@ def fit_panel(objective: Objective, trails: list[Trail], view: View) -> Panel | 
     start = trails[-1].x[0]
     given = objective.evaluator.data[compiled.data.index(fit.predictor)]
     observed = objective.evaluator.routine("drawn observations", lambda: [fit.observed])(start)
-    x = Span.holding(given, 0.03).unless(view.x)
+    x = data_axis(given, fit.predictor.param, view.x)
     # A run that diverged has fitted nothing.
     named = [trail for trail in trails if not trail.faint and trail.status != "diverged"]
     places, curves = _curves(objective, fit, x, [start, *(trail.x[-1] for trail in named)])
-    within = curves[1:, (places >= given.min()) & (places <= given.max())]
-    seen = Span.holding(observed, 0.15)
-    y = framing.heights(np.clip(within, seen.low, seen.high).ravel(), observed).unless(view.y)
-    dots = np.argsort(given)[evenly(len(given), MOST_DOTS)]
-    panel = Panel(Axis(x, fit.predictor.param), Axis(y, to_text(fit.observed)))
-    label = "data" if len(dots) == len(given) else f"data ({len(dots):,} of {len(given):,})"
-    colour, size = (INK, 7) if len(dots) < 100 else (GREY, 2.5)
-    panel.marks.append(Dots(given[dots], observed[dots], colour, label, size))
+    y = fit_heights(observed, curves[1:, (places >= given.min()) & (places <= given.max())]).unless(view.y)
+    places, rows = x.place(places), sample_rows(given)
+    panel = Panel(x, Axis(y, to_text(fit.observed)), [data_dots(x.place(given[rows]), observed[rows], len(given))])
     lines = []
     if trails[-1].step[0] == 0:
         lines.append(Line(*broken_at_jumps(places, curves[0], y), GREY, "model at the start", 1.3, dashed=True))
@@ -69,14 +63,13 @@ def _enters(line: Line, y: Span) -> bool:
     return bool(((np.minimum(before, after) <= y.high) & (np.maximum(before, after) >= y.low)).any())
 
 
-def _curves(objective: Objective, fit: Fit, x: Span, points: list[Array]) -> tuple[Array, Array]:
+def _curves(objective: Objective, fit: Fit, x: Axis, points: list[Array]) -> tuple[Array, Array]:
     """Places along the predictor, and the model there for each point."""
     compiled, data = objective.compiled, list(objective.evaluator.data)
     slot, length = compiled.data.index(fit.predictor), fit.predictor.size
     # The graph is made for the data's length, so a finer curve takes several stand-ins of that length.
-    stand_ins = (
-        x.spread(-(-CURVE_SAMPLES // length) * length).reshape(-1, length) if fit.pointwise else data[slot][None]
-    )
+    even = x.value_at(x.span.spread(-(-CURVE_SAMPLES // length) * length))
+    stand_ins = even.reshape(-1, length) if fit.pointwise else data[slot][None]
     shown = np.argsort(stand_ins, axis=None)[evenly(stand_ins.size, 2 * CURVE_SAMPLES)]
     pieces = []
     for stand_in in stand_ins:
