@@ -43,7 +43,5 @@ ENDPOINTS = {
         "Find a formula's gradient, and its Hessian", gradient, GradientRequest, GradientAnswer, forms.COMMON_FORMS
     ),
     "/descent": Endpoint("Descend to a formula's minimum", descent, DescentRequest, DescentAnswer, forms.DESCENT_FORMS),
-    "/fit": Endpoint(
-        "Fit a model to a table", fit, FitRequest, FitAnswer, {forms.JSON: forms.as_json}, files=("data", "predict")
-    ),
+    "/fit": Endpoint("Fit a model to a table", fit, FitRequest, FitAnswer, forms.FIT_FORMS, files=("data", "predict")),
 }

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from service.api.spreadsheet import as_csv
+from service.api.spreadsheet import history_csv, parameters_csv
 from service.endpoints.answers import EndpointFunction
 from service.figures.render import render
 
@@ -27,4 +27,5 @@ COMMON_FORMS: dict[str, Renderer] = {
     "image/svg+xml": functools.partial(render, "svg"),
     "image/png": functools.partial(render, "png"),
 }
-DESCENT_FORMS: dict[str, Renderer] = {**COMMON_FORMS, NDJSON: as_json, "text/csv": as_csv}
+DESCENT_FORMS: dict[str, Renderer] = {**COMMON_FORMS, NDJSON: as_json, "text/csv": history_csv}
+FIT_FORMS: dict[str, Renderer] = {**COMMON_FORMS, "text/csv": parameters_csv}

@@ -1,8 +1,10 @@
-"""The history of a descent as CSV (RFC 4180), in which no cell can be taken for a spreadsheet formula."""
+"""Results as CSV (RFC 4180), in which no cell can be taken for a spreadsheet formula."""
 
 import csv
 import io
-from collections.abc import Callable
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,14 +13,19 @@ import orjson
 
 from service.arrays import Array
 from service.endpoints.descent_result import DescentResult, with_history
+from service.endpoints.fit_request import FitRequest
+from service.endpoints.fit_result import FitResult
 from service.endpoints.requests import DescentRequest
 from service.endpoints.setups import first_start
 from service.limits import NUMBERS_PER_NAME, enforce
 
 _OWN_COLUMNS = frozenset(["run", "step", "value", "gradient_norm"])
+_FIT_COLUMNS = ["group", "parameter", "value", "standard_error", "low", "high", "status"]
+# Where a formula could begin. Some regions' spreadsheets also split a line at semicolons.
+_FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[ "]*[-+=@＝＋－＠])""")
 
 
-def as_csv(endpoint: Callable[[Any], AbstractContextManager[Any]], request: DescentRequest) -> bytes:
+def history_csv(endpoint: Callable[[Any], AbstractContextManager[Any]], request: DescentRequest) -> bytes:
     start, _ = first_start(request)
     size = sum(part.size for part in start.values()) if isinstance(start, dict) else start.size
     enforce("max_answer_size", NUMBERS_PER_NAME * size, "/init_x", "There are too many columns; ask for JSON.")
@@ -34,7 +41,7 @@ def _history_table(result: DescentResult) -> bytes:
         columns = [history.step, history.x, history.value, history.gradient_norm]
         tables.append(np.column_stack([np.full(len(history.step), index), *columns] if request.runs else columns))
     names = ["run"] * bool(request.runs) + ["step", *map(_column_name, labels), "value", "gradient_norm"]
-    return _header(names) + _rows(np.vstack(tables))
+    return _text_rows([names]) + _number_rows(np.vstack(tables))
 
 
 def _column_name(label: str) -> str:
@@ -42,15 +49,32 @@ def _column_name(label: str) -> str:
     return label if (label[0].isalpha() or label[0] == "_") and label not in _OWN_COLUMNS else f"x.{label}"
 
 
-def _header(names: list[str]) -> bytes:
-    line = io.StringIO()
-    csv.writer(line).writerow(names)
-    text = line.getvalue()
+def parameters_csv(endpoint: Callable[[Any], AbstractContextManager[Any]], request: FitRequest) -> bytes:
+    with endpoint(request) as result:
+        return _text_rows([_FIT_COLUMNS, *_parameter_rows(result)])
+
+
+def _parameter_rows(result: FitResult) -> Iterator[list[object]]:
+    names, fitted = result.labels, {group.label: group for group in result.groups}
+    for label in result.data.labels or [None]:
+        cell = _FORMULA_START.sub(r"\1'", label) if isinstance(label, str) else label
+        # A group with no complete row was never fitted.
+        status, table = "undefined", np.full((len(names), 4), np.nan)
+        if group := fitted.get(label):
+            status, table = group.status, np.column_stack([group.values, group.errors, group.intervals])
+        for name, numbers in zip(names, table.tolist(), strict=True):
+            yield [cell, name, *(number if math.isfinite(number) else None for number in numbers), status]
+
+
+def _text_rows(rows: Sequence[Sequence[object]]) -> bytes:
+    file = io.StringIO()
+    csv.writer(file).writerows(rows)
+    text = file.getvalue()
     # Excel reads UTF-8 only after a byte order mark, which other readers would rather not meet.
     return text.encode("ascii" if text.isascii() else "utf-8-sig")
 
 
-def _rows(table: Array) -> bytes:
+def _number_rows(table: Array) -> bytes:
     """JSON has the shortest digits that read back exactly, and orjson writes them far faster than `csv`."""
     text = orjson.dumps(np.ascontiguousarray(table), option=orjson.OPT_SERIALIZE_NUMPY)[2:-2] + b"],["
     return text.replace(b".0]", b"]").replace(b".0,", b",").replace(b"null", b"").replace(b"],[", b"\r\n")

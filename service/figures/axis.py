@@ -14,6 +14,8 @@ LARGEST = 1e307
 # Any narrower, as a fraction of its ends, and a range would show little but rounding.
 NARROWEST = 1e-13
 SMALLEST = 1e-300
+# Decades, at least, between the zero of a log axis of data and its smallest other value.
+ZERO_GAP = 0.6
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 # On the two logarithmic scales, positions are exponents.
@@ -78,7 +80,12 @@ class Axis:
         return np.where(values == 0, zero, np.log10(values))
 
     def value_at(self, positions: Array) -> Array:
-        return 10.0**positions if self.scale == "log" else positions
+        """NaN beside the zero of a log scale, which is no part of that scale."""
+        if self.scale != "log":
+            return positions
+        return np.where(
+            positions < (-np.inf if self.zero is None else self.zero + ZERO_GAP / 2), np.nan, 10.0**positions
+        )
 
     def ticks(self, most: int) -> dict[float, str]:
         """At most about this many round positions, each with its text."""

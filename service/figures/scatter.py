@@ -6,7 +6,7 @@ import numpy as np
 
 from service.arrays import Array
 from service.figures import framing
-from service.figures.axis import Axis, Span
+from service.figures.axis import ZERO_GAP, Axis, Span
 from service.figures.chart import GREY, INK, Dots
 from service.figures.trails import evenly
 
@@ -23,8 +23,8 @@ def data_axis(values: Array, label: str, chosen: Sequence[float] | None, margin:
         exponents = np.log10([low, high])
         if chosen:
             return Axis(Span.between(*exponents), label, "log")
-        zero = None if values.all() else float(exponents[0] - max(0.15 * np.ptp(exponents), 0.6))
-        return Axis(Span.holding(np.append(exponents, zero or exponents[0]), margin), label, "log", zero=zero)
+        zero = None if values.all() else float(exponents[0] - max(0.15 * np.ptp(exponents), ZERO_GAP))
+        return Axis(Span.holding(np.append(exponents, [] if zero is None else zero), margin), label, "log", zero=zero)
     return Axis(Span.holding(values, margin).unless(chosen), label)
 
 

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from service.api.spreadsheet import as_csv
+from service.api.spreadsheet import history_csv
 from service.budget import Budget
 from service.endpoints.binding import CACHE
 from service.endpoints.descent import descent
@@ -24,7 +24,7 @@ def descent_without_history(request):
 
 
 def test_a_run_without_history_is_a_table_of_its_last_step():
-    table = Budget().run(lambda: as_csv(descent_without_history, DescentRequest(**BOWL)))
+    table = Budget().run(lambda: history_csv(descent_without_history, DescentRequest(**BOWL)))
     assert table.splitlines()[1:] == [b"1,-1.5,2,6.25,5"]
 
 
