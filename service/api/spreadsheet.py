@@ -56,7 +56,7 @@ def parameters_csv(endpoint: Callable[[Any], AbstractContextManager[Any]], reque
 
 def _parameter_rows(result: FitResult) -> Iterator[list[object]]:
     names, fitted = result.labels, {group.label: group for group in result.groups}
-    for label in result.data.labels or [None]:
+    for label in result.data.labels or fitted:
         cell = _FORMULA_START.sub(r"\1'", label) if isinstance(label, str) else label
         # A group with no complete row was never fitted.
         status, table = "undefined", np.full((len(names), 4), np.nan)

@@ -83,9 +83,8 @@ class Axis:
         """NaN beside the zero of a log scale, which is no part of that scale."""
         if self.scale != "log":
             return positions
-        return np.where(
-            positions < (-np.inf if self.zero is None else self.zero + ZERO_GAP / 2), np.nan, 10.0**positions
-        )
+        start = -np.inf if self.zero is None else self.zero + ZERO_GAP / 2
+        return np.where(positions < start, np.nan, 10.0**positions)
 
     def ticks(self, most: int) -> dict[float, str]:
         """At most about this many round positions, each with its text."""

@@ -144,7 +144,9 @@ def _add_panels(figure: Figure, chart: Chart, view: View, width: float, top: flo
     boxes = np.array(cells(view, len(chart.panels), chart.shared_x)) * np.tile([width, top - bottom], 2)
     bare = [chart.shared_x and panel is not chart.panels[-1] for panel in chart.panels]
     heights = np.maximum(boxes[:, 3] - np.where(bare, PANEL_GAP, PANEL_MARGINS[1]), 16)
-    ticks = [panel.y.ticks(max(3, int(height / 38))) for panel, height in zip(chart.panels, heights, strict=True)]
+    # With fewer than five, the axis of the residuals may show only its zero.
+    counts = np.maximum(5 if chart.shared_x else 3, heights // 38).astype(int).tolist()
+    ticks = [panel.y.ticks(count) for panel, count in zip(chart.panels, counts, strict=True)]
     letters = [max(map(len, texts.values()), default=0) for texts in ticks]
     samples: dict[str, Artist] = {}
     for index, (x, y, cell_width, _) in enumerate(boxes):

@@ -14,7 +14,7 @@ from service.errors import RequestError, shorten
 from service.figures import likelihood
 from service.figures.axis import Axis, Span, number
 from service.figures.backdrop import broken_at_jumps
-from service.figures.chart import ACCENT, GREY, INK, RUN_COLOURS, Band, Chart, Dots, Line, Mark, Panel
+from service.figures.chart import ACCENT, GREY, INK, RUN_COLOURS, Band, Chart, Dots, Line, Panel
 from service.figures.scatter import MAX_DOTS, MAX_LARGE_DOTS, data_axis, data_dots, fit_heights, sample_rows
 
 CURVE_SAMPLES = 600
@@ -39,7 +39,7 @@ class Series:
 
 def chart(result: FitResult, view: View) -> Chart:
     request, groups = result.request, result.groups[: len(RUN_COLOURS)]
-    names = [shorten(str(group.label), 30) if request.by else "" for group in groups]
+    names = [_group_name(group, request.by) for group in groups]
     title = request.model or f"log-likelihood: {request.log_likelihood}"
     panels = _panels(result, groups, names, view) if request.model else likelihood.panels(result, groups, names, view)
     drawn = Chart(title, _verdict(result, len(groups)), panels, shared_x=bool(request.model))
@@ -47,8 +47,14 @@ def chart(result: FitResult, view: View) -> Chart:
     if view.width >= MIN_SIDEBAR_PAGE:
         drawn.sidebar = lines
     else:
-        drawn.subtitle += ": " + ", ".join(text.strip() for text, _ in lines)
+        drawn.subtitle += ": " + ", ".join(text for text, _ in lines)
     return drawn
+
+
+def _group_name(group: Group, by: str | None) -> str:
+    if not by:
+        return ""
+    return shorten(group.label, 30) if isinstance(group.label, str) else f"{shorten(by, 16)} {group.label}"
 
 
 def _verdict(result: FitResult, shown: int) -> str:
@@ -65,15 +71,15 @@ def _parameter_lines(result: FitResult, groups: list[Group], names: list[str]) -
     labels, shared = result.labels[:MAX_LISTED], groups[0].batch.estimates.method.shared
     common = np.full(len(labels), not result.request.by) if shared is None else shared[:MAX_LISTED]
 
-    def listed(group: Group, chosen: Array, indent: str) -> list[tuple[str, str]]:
+    def listed(group: Group, chosen: Array) -> list[tuple[str, str]]:
         texts = [(labels[at], with_error(group.values[at], group.errors[at])) for at in np.flatnonzero(chosen)]
-        return [(f"{indent}{shorten(label, 16)} = {text}", INK) for label, text in texts]
+        return [(f"{shorten(label, 16)} = {text}", INK) for label, text in texts]
 
-    lines = listed(groups[0], common, "")
+    lines = listed(groups[0], common)
     for group, name, colour in zip(groups, names, RUN_COLOURS, strict=False):
         if not common.all():
             status = f" ({group.status})" * (group.status != "converged")
-            lines += [(name + status, colour), *listed(group, ~common, "\u00a0\u00a0")]
+            lines += [(name + status, colour), *listed(group, ~common)]
     return lines
 
 
@@ -104,13 +110,13 @@ def _panels(result: FitResult, groups: list[Group], names: list[str], view: View
         lines = np.concatenate([curve[1:].ravel() for curve in curves] or [ends[:0]])
         y = dataclasses.replace(y, span=fit_heights(y.place(ends), y.place(lines)))
     upper, lower = Panel(x, y), _residual_panel(x, every)
+    for series in every:
+        _add_data(series, upper, lower, len(every), sum(len(other.x) for other in every))
     for series, curve in zip(every, curves, strict=False):
-        upper.marks += _curve_marks(series, curve, upper, result.request.confidence)
+        _add_curve(series, curve, upper, result.request.confidence)
     if not predictor:
         diagonal = x.value_at(x.span.spread(100))
         upper.marks.append(Line(x.place(diagonal), y.place(diagonal), GREY, "observed = fitted", 1.3, dashed=True))
-    for series in every:
-        _add_data(series, upper, lower, len(every), sum(len(other.x) for other in every))
     return [upper, lower]
 
 
@@ -155,15 +161,16 @@ def _curve(series: Series, predictor: str, x: Axis, whole_axis: bool) -> Array:
     return np.array([x.place(series.x[rows]), series.group.fitted[rows], *np.full((2, len(rows)), np.nan)])
 
 
-def _curve_marks(series: Series, curve: Array, panel: Panel, confidence: float) -> list[Mark]:
+def _add_curve(series: Series, curve: Array, panel: Panel, confidence: float) -> None:
+    """The band lies under the data, and the line over them."""
     y, (places, values, low, high) = panel.y, curve
-    line = Line(*broken_at_jumps(places, y.place(values), y.span), series.colour, "" if series.name else "fit")
-    if not np.isfinite(low).any():
-        return [line]
-    # On a log axis, a band that reaches zero leaves by the foot of the panel.
-    low = np.where(np.isfinite(low), np.fmax(y.place(low), y.span.low), np.nan)
-    label = f"{100 * confidence:g}% confidence band"
-    return [Band(places, low, y.place(high), series.colour + "30", label), line]
+    line = broken_at_jumps(places, y.place(values), y.span)
+    panel.marks.append(Line(*line, series.colour, "" if series.name else "fit"))
+    if np.isfinite(low).any():
+        # On a log axis, a band that reaches zero leaves by the foot of the panel.
+        low = np.where(np.isfinite(low), np.fmax(y.place(low), y.span.low), np.nan)
+        label = f"{100 * confidence:g}% confidence band"
+        panel.marks.insert(0, Band(places, low, y.place(high), series.colour + "30", label))
 
 
 def _residual_panel(x: Axis, every: list[Series]) -> Panel:

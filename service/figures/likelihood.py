@@ -51,7 +51,7 @@ def _density_panel(result: FitResult, groups: list[Group], names: list[str], vie
 
 def _bin_edges(sample: Array, groups: int) -> Array:
     """Counts get bins of a whole width, centred so that none holds more possible values than another."""
-    span, count = Span.holding(sample, 0), int(np.clip(np.sqrt(len(sample) / groups), 5, MAX_BINS))
+    span, count = Span.between(sample.min(), sample.max()), int(np.clip(np.sqrt(len(sample) / groups), 5, MAX_BINS))
     if (sample % 1).any() or np.abs(sample).max() > 1e12:
         return span.spread(count + 1)
     width = np.ceil(span.width / 2 / count)
