@@ -33,7 +33,7 @@ class Series:
     name: str  # empty without `by`
     x: Array
     observed: Array
-    residuals: Array
+    residuals: Array  # weighted as in the fit
     sigma: Array  # 0 where it is not known
 
 
@@ -47,7 +47,7 @@ def chart(result: FitResult, view: View) -> Chart:
     if view.width >= MIN_SIDEBAR_PAGE:
         drawn.sidebar = lines
     else:
-        drawn.subtitle += ": " + ", ".join(text for text, _ in lines)
+        drawn.subtitle += "; " + ", ".join(text for text, _ in lines)
     return drawn
 
 
@@ -59,16 +59,16 @@ def _group_name(group: Group, by: str | None) -> str:
 
 def _verdict(result: FitResult, shown: int) -> str:
     rows, count = sum(len(group.rows) for group in result.groups), len(result.data.labels)
-    parts = [f"{rows:,} row{'s' * (rows > 1)}"]
-    if not result.request.by:
-        return ", ".join([result.groups[0].status, *parts])
     converged = sum(group.status == "converged" for group in result.groups)
-    parts += [f"the first {shown} are drawn"] * (shown < len(result.groups))
-    return ", ".join([f"{converged:,} of {count:,} group{'s' * (count > 1)} converged", *parts])
+    text = f"{converged:,} of {count:,} group{'s' * (count > 1)} converged" if count else result.groups[0].status
+    text += f", {rows:,} row{'s' * (rows > 1)}" + f", the first {shown} are drawn" * (shown < len(result.groups))
+    notes = [*(note for group in result.groups for note in group.notes), *result.data.table.notes]
+    codes = dict.fromkeys(note["code"] for note in notes)
+    return f"{text}; notes: {', '.join(codes)}" if codes else text
 
 
 def _parameter_lines(result: FitResult, groups: list[Group], names: list[str]) -> list[tuple[str, str]]:
-    labels, shared = result.labels[:MAX_LISTED], groups[0].batch.estimates.method.shared
+    labels, shared = result.labels[:MAX_LISTED], groups[0].shared
     common = np.full(len(labels), not result.request.by) if shared is None else shared[:MAX_LISTED]
 
     def listed(group: Group, chosen: Array) -> list[tuple[str, str]]:
@@ -109,7 +109,7 @@ def _panels(result: FitResult, groups: list[Group], names: list[str], view: View
         ends = np.concatenate([series.observed + side * series.sigma for series in every for side in (-1, 0, 1)])
         lines = np.concatenate([curve[1:].ravel() for curve in curves] or [ends[:0]])
         y = dataclasses.replace(y, span=fit_heights(y.place(ends), y.place(lines)))
-    upper, lower = Panel(x, y), _residual_panel(x, every)
+    upper, lower = Panel(x, y), _residual_panel(x, every, result.request.weights is not None)
     for series in every:
         _add_data(series, upper, lower, len(every), sum(len(other.x) for other in every))
     for series, curve in zip(every, curves, strict=False):
@@ -122,10 +122,8 @@ def _panels(result: FitResult, groups: list[Group], names: list[str], view: View
 
 def _series(group: Group, colour: str, name: str, predictor: str | None) -> Series:
     observed, fitted, sigma = np.asarray(group.observed), group.fitted, group.sigma
-    x, residuals = group.predictors[predictor] if predictor else fitted, observed - fitted
-    if sigma is None:
-        return Series(group, colour, name, x, observed, residuals, np.zeros(len(x)))
-    return Series(group, colour, name, x, observed, residuals / sigma, sigma)
+    x, residuals = group.predictors[predictor] if predictor else fitted, (observed - fitted) * group.root_weights
+    return Series(group, colour, name, x, observed, residuals, np.zeros(len(x)) if sigma is None else sigma)
 
 
 def _axes(result: FitResult, every: list[Series], predictor: str | None, view: View) -> tuple[Axis, Axis]:
@@ -173,9 +171,9 @@ def _add_curve(series: Series, curve: Array, panel: Panel, confidence: float) ->
         panel.marks.insert(0, Band(places, low, y.place(high), series.colour + "30", label))
 
 
-def _residual_panel(x: Axis, every: list[Series]) -> Panel:
+def _residual_panel(x: Axis, every: list[Series], weighted: bool) -> Panel:
     residuals = np.concatenate([series.residuals for series in every])
-    label = "residual / σ" if every[0].sigma.any() else "residual"
+    label = "residual / σ" if every[0].sigma.any() else "residual · √w" if weighted else "residual"
     y = Axis(Span.holding(np.append(residuals, -residuals), 0.1), label)
     return Panel(x, y, [Line(x.span.spread(2), np.zeros(2), ACCENT if len(every) == 1 else GREY, width=1.2)])
 

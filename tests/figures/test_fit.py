@@ -50,6 +50,13 @@ def test_sigma_gives_error_bars_and_scales_the_residuals(chart):
     assert marks(lower, Dots)[0].y == pytest.approx((Y - np.polyval(np.polyfit(X, Y, 1), X)) / 4)
 
 
+def test_weights_scale_the_residuals_and_the_title_names_a_doubt(chart):
+    drawn = chart("/fit", **LINE | {"model": "y = a*b*x"}, weights="x^2")
+    slope = (X**3 @ Y) / (X**4).sum()
+    assert marks(drawn.panels[1], Dots)[0].y == pytest.approx((Y - slope * X) * X)
+    assert "undetermined" in drawn.subtitle
+
+
 def test_a_dilution_series_has_a_log_axis_with_a_place_for_the_control(chart):
     dose = np.append(0, np.geomspace(1e-9, 1e-4, 11))
     data = {"x": dose.tolist(), "y": (90 / (1 + dose / 3e-7) - 5).tolist()}
@@ -130,7 +137,7 @@ AWKWARD = {
         "data": {"g": [1, 1, 2, 2, 3], "x": [-1, -2, 2, 3, None], "y": [1, 2, 3, 4, 5]},
     },
     "no maximum": {"log_likelihood": "a*x", "data": {"x": [1, 2]}},
-    "a likelihood of all rows": {"log_likelihood": "-2*sum((x - m)^2)", "data": {"x": [1, 2]}},
+    "a likelihood of all rows": {"log_likelihood": "1 - sum((x - m)^2)", "data": {"x": [1, 2]}},
     "a small page": grouped(["p", "q"]) | {"view": {"width": 320, "height": 320}},
 }
 
