@@ -5,17 +5,19 @@ import select
 import socket
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.client import HTTPException, HTTPResponse
 
 import orjson
 
-from benchmarks.safety.load import SMALL, is_right_for_small
+from benchmarks.safety.load import SMALL, is_right_for_small, repeat
 from benchmarks.safety.requests import FORM_TYPE, HOSTILE
 from benchmarks.server import HOST, PATIENCE_SECONDS, Reply, Server, encode, serve
 from benchmarks.table import print_header, print_row
 
 MEMORY_CAP = 2 * 10**9
+PROBE_PAUSE = 0.05
 CHUNK = b"10000\r\n" + b" " * 0x10000 + b"\r\n"
 
 
@@ -46,6 +48,17 @@ def _send(server: Server, path: str, request: object) -> Reply:
     return server.post(path, request if isinstance(request, bytes) else encode(request))
 
 
+def _send_and_probe(server: Server, path: str, request: object) -> tuple[Reply, float]:
+    """The reply, and the longest that `/health` took meanwhile. One call that holds the interpreter stalls it."""
+    slowest = 0.0
+    with ThreadPoolExecutor(1) as pool:
+        sending = pool.submit(_send, server, path, request)
+        while not sending.done():
+            probes = repeat(server.connection.port, "/health", None, PROBE_PAUSE, PROBE_PAUSE)
+            slowest = max([slowest, *(probe.seconds for probe in probes)])
+    return sending.result(), slowest
+
+
 @contextmanager
 def capped_worker() -> Iterator[Server]:
     with serve() as server:
@@ -58,14 +71,14 @@ def next_request(server: Server) -> str:
 
 
 def main(*words: str) -> None:
-    print_header("Request", "Reply", "Bytes", "Seconds", "Peak MB", "Next request")
+    print_header("Request", "Reply", "Bytes", "Seconds", "Peak MB", "Slowest `/health`", "Next request")
     for name, (path, make) in (HOSTILE | {"an endless chunked body": ("/descent", lambda: None)}).items():
         if words and not any(word in name for word in words):
             continue
         with capped_worker() as server:
             try:
-                reply = _send(server, path, make())
+                reply, stall = _send_and_probe(server, path, make())
                 after = next_request(server)
-                print_row(name, _outcome(reply), len(reply.body), reply.seconds, server.peak_megabytes(), after)
+                print_row(name, _outcome(reply), len(reply.body), reply.seconds, server.peak_megabytes(), stall, after)
             except (OSError, HTTPException) as error:
-                print_row(name, f"NO REPLY: {type(error).__name__}", "", "", "", "")
+                print_row(name, f"NO REPLY: {type(error).__name__}", "", "", "", "", "")

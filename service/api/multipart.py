@@ -96,8 +96,13 @@ def _decoded(content: bytes, name: str) -> str:
             text = content.decode(encoding)
             if "\0" not in text and not (encoding == "cp1252" and _NOT_WINDOWS_1252.search(text)):
                 return text
-    what = "a workbook or an archive" if content.startswith(_ARCHIVES) else "not in UTF-8, UTF-16 or Windows-1252"
-    detail = f"{shorten(name)} is {what}. Save the table as CSV UTF-8, and send that file."
+    if content.startswith(_ARCHIVES):
+        fault = "is a workbook or an archive"
+    elif b"\0" in content:
+        fault = "holds a zero byte, so it is damaged or is not text"
+    else:
+        fault = "is not in UTF-8, UTF-16 or Windows-1252"
+    detail = f"{shorten(name)} {fault}. Save the table as CSV UTF-8, and send that file."
     raise RequestError("not_text", detail, pointer_to("", name))
 
 

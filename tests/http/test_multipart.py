@@ -77,11 +77,12 @@ def workbook():
         ("t,y,場所\n1,2,東京都\n".encode("shift_jis"), "CSV UTF-8"),
         (TABLE.encode() + b"8,17,\xfc\r\n", "CSV UTF-8"),
         (TABLE.encode("utf-16")[:-1], "CSV UTF-8"),
+        (b"t,y\n1,2\x00\n", "zero byte"),
         (b"", "is empty"),
         (b"measurements.csv", "put @ before"),
         (b'{"t": [1, NaN]}', "not JSON"),
     ],
-    ids=["xlsx", "gzip", "Cyrillic", "Japanese", "mixed", "cut UTF-16", "empty", "no @", "bad JSON"],
+    ids=["xlsx", "gzip", "Cyrillic", "Japanese", "mixed", "cut UTF-16", "NUL", "empty", "no @", "bad JSON"],
 )
 def test_a_file_that_would_be_misread_is_refused(client, data, words):
     reply = post_form(client, data=data)
