@@ -13,6 +13,7 @@ from service.endpoints.descent import descent
 from service.endpoints.fit import fit
 from service.endpoints.fit_request import FitAnswer, FitRequest
 from service.endpoints.gradient import gradient
+from service.endpoints.jacobian import JacobianAnswer, JacobianRequest, jacobian
 from service.endpoints.requests import DerivativeRequest, DescentRequest, GradientRequest
 
 
@@ -41,6 +42,9 @@ ENDPOINTS = {
     ),
     "/gradient": Endpoint(
         "Find a formula's gradient, and its Hessian", gradient, GradientRequest, GradientAnswer, forms.COMMON_FORMS
+    ),
+    "/jacobian": Endpoint(
+        "Find the Jacobian of a vector", jacobian, JacobianRequest, JacobianAnswer, {forms.JSON: forms.as_json}
     ),
     "/descent": Endpoint("Descend to a formula's minimum", descent, DescentRequest, DescentAnswer, forms.DESCENT_FORMS),
     "/fit": Endpoint("Fit a model to a table", fit, FitRequest, FitAnswer, forms.FIT_FORMS, files=("data", "predict")),

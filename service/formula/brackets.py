@@ -2,6 +2,7 @@
 
 import re
 
+from service import budget
 from service.errors import shorten
 from service.formula import functions, structure
 from service.formula.cursor import Cursor
@@ -93,6 +94,7 @@ def _item(cursor: Cursor) -> Node:
     """MATLAB splits [a b] and [a -b] at the space, so neither may pass for one item."""
     tokens, at = cursor.tokens, cursor.at
     depth = 0
+    budget.check()
     while tokens[at].kind != "end" and (depth or tokens[at].kind not in (",", ";", "]")):
         token, following = tokens[at], tokens[at + 1]
         depth += NESTING.get(token.kind, 0)

@@ -7,9 +7,10 @@ from typing import Any
 from service.errors import shorten
 from service.formula import brackets, functions, remedies
 from service.formula.cursor import Cursor
-from service.formula.functions import FUNCTIONS, Function, elementwise
+from service.formula.functions import FUNCTIONS, Function
 from service.formula.graph import Node
 from service.formula.lexer import CLOSERS, Token, joined
+from service.formula.stable import elementwise
 
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2},([0-9]{3})(?:\.[0-9]*)?")
 

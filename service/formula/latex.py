@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from itertools import pairwise
 
+from service import budget
 from service.errors import RequestError
 from service.formula.latex_names import Names
 from service.formula.lexer import CLOSERS, NESTING, Token, closing, refuse
@@ -41,6 +42,7 @@ def is_latex(tokens: list[Token]) -> bool:
 def respell(tokens: list[Token], known: Collection[str]) -> list[Token]:
     symbols = _header(_unwrapped(_overs(_symbols(tokens[:-1]))))
     named = Names([*symbols, tokens[-1]], known).respell()
+    budget.check()
     reader = _Reader(named, known)
     while reader.token.kind != "end":
         reader.item()

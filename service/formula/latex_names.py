@@ -40,6 +40,8 @@ class Names:
         letters = [token.text for token in tokens if token.kind == "name" and _FACTOR.fullmatch(token.text)]
         self.given = {*known, *defined}
         self.known = {*self.given, *letters}
+        # Whoever writes * writes as in a program, where a word is one name.
+        self.has_stars = any(token.kind == "*" for token in tokens)
 
     def respell(self) -> list[Token]:
         out: list[Token] = []
@@ -80,7 +82,8 @@ class Names:
     def is_product(self, factors: list[str]) -> bool:
         if all(factor in self.known or factor in "xyz" for factor in factors):
             return True
-        return len(factors) <= MAX_UNKNOWN_FACTORS and not any(re.search(r"_\D", factor) for factor in factors[:-1])
+        is_short = len(factors) <= MAX_UNKNOWN_FACTORS and not self.has_stars
+        return is_short and not any(re.search(r"_\D", factor) for factor in factors[:-1])
 
     def command(self, token: Token) -> list[Token]:
         command = word = token.text

@@ -44,7 +44,13 @@ class Layout:
                 np.ascontiguousarray(x[..., part]).reshape(x.shape[:-1] + shape)[()]
                 for part, shape in zip(self.slices, self.shapes, strict=True)
             ]
-        return parts[0] if self.form == "whole" else dict(zip(self.names, parts, strict=True))
+        return self.each(parts)
+
+    def each(self, parts: list[Any]) -> Any:
+        """One thing for each variable, in the point's form."""
+        if self.form == "object":
+            return dict(zip(self.names, parts, strict=True))
+        return parts[0] if self.form == "whole" else parts
 
     def label(self, position: int) -> str:
         """The name of one of the point's numbers, such as "w[1]"."""

@@ -6,10 +6,11 @@ from typing import NoReturn
 from service.errors import shorten
 from service.formula import brackets, calls, remedies, structure
 from service.formula.cursor import Cursor
-from service.formula.functions import FUNCTIONS, elementwise
+from service.formula.functions import FUNCTIONS
 from service.formula.graph import Node
 from service.formula.lexer import Token
 from service.formula.names import CONSTANTS, FOREIGN_WORDS, is_function, outline
+from service.formula.stable import elementwise
 from service.limits import enforce
 
 # Each is (operation, whether its arguments swap).

@@ -6,12 +6,13 @@ from typing import NoReturn
 
 from service.errors import RequestError, shorten
 from service.formula.cursor import Inputs
-from service.formula.functions import elementwise, is_condition
+from service.formula.functions import is_condition
 from service.formula.lexer import Token, last_statement
 from service.formula.names import header_length, is_function, observed_header_length
 from service.formula.orientation import refuse_row_against_column
 from service.formula.parser import Parser
 from service.formula.remedies import TO_STATE_AN_EQUATION
+from service.formula.stable import elementwise
 from service.formula.texts import Output, Text
 
 _RELATIONS = {"<=": "<=", "<": "<=", ">=": ">=", ">": ">=", "==": "==", "=": "=="}

@@ -216,6 +216,7 @@ def test_bounds_name_a_variable_as_the_formula_spells_it(service):
         ("2*exp(x)", 1000, "exp(x) overflows"),
         ("where(x > 0, log(-x), sqrt(-x))", 1, "log(-x)"),
         ("sum(log(x))", [1, 2, -3], "element [2]"),
+        ("normcdf(1, 0, x)", -1, "normcdf(1, 0, x) is undefined"),
         ("9**9**9**9 + x", 1, "overflows"),
     ],
 )
