@@ -10,6 +10,7 @@ from service.arrays import Array
 GAPS = frozenset(["", "null", "NULL", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "#N/A"])
 _WORDS = {**dict.fromkeys(map(str.lower, GAPS), "nan"), "true": "1", "false": "0"}
 
+_LOOK_ALIKES = {"−": "-", "–": "-", "－": "-", "．": "."}
 _SPACES = " '’\u00a0\u2009\u202f"
 _OTHER_MARK = {".": ",", ",": "."}
 _MARK_NAMES = {".": "point", ",": "comma"}
@@ -43,7 +44,9 @@ def read_numbers(cells: Sequence[str], delimiter: str, neighbours: Iterable[Sequ
 
     `neighbours` are the first cells of each column. They are read only if this one leaves its mark open.
     """
-    text = "\n".join(cells).lower().replace("−", "-").replace("–", "-")
+    text = "\n".join(cells).lower()
+    for symbol, plain_symbol in _LOOK_ALIKES.items():
+        text = text.replace(symbol, plain_symbol)
     mark, assumption = _decimal_mark(text, delimiter, neighbours)
     separators = _OTHER_MARK[mark] + _SPACES
     if any(separator in text for separator in separators):

@@ -92,7 +92,7 @@ def _candidates(lines: Sequence[str], delimiter: str, wanted: Set[str]) -> Itera
         while following and first < following[0] and _holds_units(rows[first], rows[following[0]]):
             first += 1
         below = rows[first : first + TRIAL_ROWS]
-        headings = _aligned(row, below, delimiter)
+        headings = _aligned(row, below, delimiter != "," or (bool(below) and lines[ends[first] - 1].startswith('"')))
         fitting = [_fits(headings, cells, delimiter) for cells in below if not cells[0].startswith("# ")]
         fits = bool(following) and 2 * sum(fitting) >= len(fitting) > 0
         if fits or matches:
@@ -117,13 +117,13 @@ def _holds_units(row: list[str], data: list[str]) -> bool:
     return not GAPS.issuperset(above_values) and not any(map(_MEASUREMENT.match, above_values))
 
 
-def _aligned(row: list[str], below: list[list[str]], delimiter: str) -> list[str]:
-    """A heading for each cell of a row."""
+def _aligned(row: list[str], below: list[list[str]], whole_cells: bool) -> list[str]:
+    """A heading for each cell of a row. Without `whole_cells`, an unquoted decimal comma may have split one."""
     width = Counter(map(len, below)).most_common(1)[0][0] if below else len(row)
     if row[0] in ("#", "%") and len(row) == width + 1:
         return row[1:]
-    # R and pandas print row numbers under no heading. After a comma, the extra cell may be half of a number.
-    if len(row) == width - 1 and delimiter != ",":
+    # R and pandas print row numbers under no heading.
+    if len(row) == width - 1 and whole_cells:
         numbers = [cells[0] for cells in below]
         if any(numbers == [str(start + count) for count in range(len(below))] for start in (0, 1)):
             return ["", *row]

@@ -14,11 +14,12 @@ from service.limits import enforce
 
 # The header is sought within this much of the text, after any leading comments.
 HEAD_LINES, HEAD_CHARACTERS = 200, 500_000
-ROWS_PER_BLOCK = 500
+MAX_COLUMNS = 20_000
+ROWS_PER_BLOCK, CELLS_PER_BLOCK = 500, 500_000
 SUMMARY_ROWS = 6
 
 # Each pattern takes a line with the line end before it, which is far faster to find than `^`.
-_NO_CELLS = re.compile(r'\n(?:(?:[^\S\n]|[,;|]|"")*+|```\w*|(?=[+|: \t]*+(?:--|==))[-=+|: \t]++)(?=\n)')
+_NO_CELLS = re.compile(r'\n(?:(?:[ \t\xa0\x1a\f,;|]++|"")*+|```\w*|(?=[+|: \t]*+(?:--|==))[-=+|: \t]++)(?=\n)')
 _COMMENT = re.compile(r"\n *#(?!N/A|[A-Z/0]+[!?])[^\n]*")
 _LEADING_COMMENTS = re.compile(r"(?:#[^\n]*\n(?=(?:#[^\n]*\n){4}))*+")
 _SUMMARY = re.compile(r"(?:grand |sub)?totals?|sum(?:me)?|gesamt|mean|average|avg|median|std\.? ?dev", re.I)
@@ -37,12 +38,18 @@ def split_text(text: str, pointer: str, wanted: Set[str]) -> SplitText:
         raise RequestError("bad_table", "This is a workbook or an archive. Save the sheet as CSV.", pointer)
     text = text.lstrip("\ufeff").replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
     enforce("max_values", text.count("\n"), pointer, "Send fewer rows.")
+    if any(
+        text.find("\n", end - HEAD_CHARACTERS, end) < 0 for end in range(HEAD_CHARACTERS, len(text), HEAD_CHARACTERS)
+    ):
+        detail = f"A line has over {HEAD_CHARACTERS:,} characters. Put each row on a line of its own."
+        raise RequestError("bad_table", detail, pointer)
     text = _NO_CELLS.sub("", f"\n{text}\n")[1:]
     text = _LEADING_COMMENTS.sub("", text, count=1)
     head = list(itertools.islice(io.StringIO(text[:HEAD_CHARACTERS]), HEAD_LINES))
     header = find_header(head, wanted)
     if not header:
         raise RequestError("no_header", _why_no_header(head), pointer)
+    check_width(header.headings, pointer)
     body = "\n" + text[sum(map(len, head[: header.lines])) :]
     without_comments, comments = _COMMENT.subn("", body)
     # Where every row starts with #, that is part of a label.
@@ -55,6 +62,11 @@ def split_text(text: str, pointer: str, wanted: Set[str]) -> SplitText:
         raise RequestError("bad_table", detail, pointer) from None
     _refuse_summary(table, pointer)
     return table
+
+
+def check_width(headings: list[str], pointer: str) -> None:
+    if not 0 < len(headings) <= MAX_COLUMNS:
+        raise RequestError("bad_table", f"A table has 1 to {MAX_COLUMNS:,} columns, not {len(headings):,}.", pointer)
 
 
 def _why_no_header(head: list[str]) -> str:
@@ -70,7 +82,7 @@ def _read_rows(body: str, header: Header, pointer: str) -> SplitText:
     width, count = len(header.headings), 0
     reader = split(io.StringIO(body), header.delimiter)
     pieces: list[list[str]] = [[] for _ in range(width)]
-    while block := list(itertools.islice(reader, ROWS_PER_BLOCK)):
+    while block := list(itertools.islice(reader, min(ROWS_PER_BLOCK, CELLS_PER_BLOCK // width))):
         budget.check()
         if set(map(len, block)) != {width}:
             block = [_to_width(cells, count + index, header, pointer) for index, cells in enumerate(block)]

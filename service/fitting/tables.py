@@ -16,13 +16,12 @@ from service.errors import RequestError, pointer_to, shorten
 from service.fitting.cells import GAPS, CellError, read_numbers
 from service.fitting.dates import DATE, Moments, read_dates
 from service.fitting.headers import column_name
-from service.fitting.table_text import split_text
+from service.fitting.table_text import check_width, split_text
 from service.limits import enforce
 
 Label = str | float
 Origins = Mapping[str, np.datetime64]
 
-MAX_COLUMNS = 20_000
 NEIGHBOUR_ROWS = 1000
 _NUMERIC = {int, float, bool, type(None)}
 # Not 007, and no more digits than a float holds.
@@ -45,7 +44,7 @@ class Table:
         self._headings, self._cells, self._locate = headings, cells, locate
         self._delimiter, self._texts = delimiter, texts
         self._places = _places(headings)
-        self._wanted, self._given_origins = set(wanted), origins
+        self._wanted, self._given_origins = {name.casefold() for name in wanted}, origins
         self._read: dict[str, Array | Moments] = {}
         self._count = 0
         self.names = list(self._places)
@@ -143,7 +142,7 @@ class Table:
                 return _matrix(cells)
             _refuse_nested(cells, "number")
             cells = ["" if cell is None else str(cell).strip().replace("\n", " ") for cell in cells]
-        if DATE.fullmatch(next((cell for cell in cells if cell not in GAPS), "")):
+        if _holds_dates(cells):
             return read_dates(cells)
         numbers, assumption = read_numbers(cells, self._delimiter, map(_first_cells, self._texts))
         if assumption:
@@ -157,7 +156,12 @@ class Table:
                 raise RequestError("bad_table", detail, self._locate(self._place(name), None))
             return self._given_origins[name]
         # One origin for all the dates that a model reads keeps their differences right.
-        used = [column, *(self._column(other) for other in self.names if other in self._wanted)]
+        used: list[Array | Moments] = [column]
+        for other in self.names:
+            # A column of labels need not be readable as dates. Any other is refused when it is asked for.
+            with contextlib.suppress(RequestError):
+                if other != name and other.casefold() in self._wanted and _holds_dates(self._list(other)):
+                    used.append(self._column(other))
         alike = [other.times for other in used if isinstance(other, Moments) and other.dated == column.dated]
         origin: np.datetime64 = np.nanmin(np.concatenate(alike))
         text = str(np.datetime_as_string(origin, "auto" if column.dated else "s")).replace("T", " ")
@@ -185,7 +189,7 @@ def read_table(
                 detail = 'Each record must be an object, such as {"t": 1, "y": 2.5}.'
                 raise RequestError("bad_table", detail, pointer_to(pointer, row))
     keys = list(dict.fromkeys(itertools.chain.from_iterable(data)) if isinstance(data, list) else data)
-    _check_width(keys, pointer)
+    check_width(keys, pointer)
 
     def cells(place: int) -> Any:
         key = keys[place]
@@ -202,7 +206,6 @@ def read_table(
 def _from_text(text: str, pointer: str, wanted: set[str], origins: Origins | None) -> Table:
     found = split_text(text, pointer, {name.casefold() for name in wanted})
     header, columns = found.header, found.columns
-    _check_width(header.headings, pointer)
 
     def cells(place: int) -> list[str]:
         return list(map(str.strip, columns[place].split("\n")))
@@ -214,9 +217,9 @@ def _from_text(text: str, pointer: str, wanted: set[str], origins: Origins | Non
     return table
 
 
-def _check_width(headings: Sequence[str], pointer: str) -> None:
-    if not 0 < len(headings) <= MAX_COLUMNS:
-        raise RequestError("bad_table", f"A table has 1 to {MAX_COLUMNS:,} columns, not {len(headings):,}.", pointer)
+def _holds_dates(cells: list[Any]) -> bool:
+    first = next((text for cell in cells if cell is not None and (text := str(cell).strip()) not in GAPS), "")
+    return bool(DATE.fullmatch(first))
 
 
 def _first_cells(column: str) -> list[str]:

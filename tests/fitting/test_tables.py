@@ -53,6 +53,8 @@ FORMS = {
     "savetxt with commas": "# t,y\n" + ROWS,
     "printed by pandas": "     t  y\n0  0  2.92\n1  1.5  -4.25\n2  3  1205.5",
     "write.table": '"t" "y"\n"1" 0 2.92\n"2" 1.5 -4.25\n"3" 3 1205.5',
+    "write.table with commas": '"t","y"\n"1",0,2.92\n"2",1.5,-4.25\n"3",3,1205.5',
+    "full-width digits": "t,y\n０,２．９２\n1.5,－4.25\n3,1205.5",
     "titles": "Cooling of y against t, run 4,\n\nOperator,Kim\nSamples,3\n,\nt,y\n" + ROWS,
     "many comments": "# y, a, b, t\n" * 500 + "t,y\n" + ROWS,
     "comments among the rows": "t,y\n# warm\n0,2.92\n#1,7\n1.5,-4.25\n3,1205.5\n# end",
@@ -81,6 +83,7 @@ def test_every_form_gives_the_same_columns(data):
         (ROWS, "no header"),
         ("t,y\n", "no rows"),
         ("t,y\n0,2,92\n1,5,4,25", "Row 0 (counting from 0), '0,2,92', has 3 cells"),
+        ("t,y\n0,2,92\n1,4,25", "has 3 cells"),
         ("t y z\n1 2 3\n4 6\n7 8 9", "Row 1 (counting from 0), '4 6', has 2 cells"),
         ('t,y,remark\n1,2,ok\n3,4,"\n5,6,"\n7,8,ok', "quote in row 1"),
         ('t,y,remark\n1,2,ok\n3,4,"open\n5,6,ok\n7,8,ok', "quote in row 1"),
@@ -107,6 +110,11 @@ def test_a_refusal_names_its_cause(data, words):
 def test_other_text_is_refused_with_its_row_and_column(cell):
     detail = refusal(lambda: column(["1.5", "", "2.5", cell, "7"]).numbers("y")).detail
     assert f"Row 3 (counting from 0) of column y holds {cell!r}" in detail
+
+
+def test_a_table_too_wide_is_refused_before_it_is_split():
+    assert "A line has over" in refusal(lambda: read("t,y\n1,2\n" + "," * 1_100_000)).detail
+    assert "20,000 columns" in refusal(lambda: read("t," * 20_001 + "\n1,2")).detail
 
 
 def test_a_pointer_leads_to_the_cell():
@@ -245,6 +253,11 @@ def test_labels_come_in_order_of_first_appearance(cells, codes, labels, noted):
     table = column(cells)
     found = table.labels("y")
     assert (found[0].tolist(), found[1], bool(table.notes)) == (codes, labels, noted)
+
+
+def test_labels_beside_dates_are_not_read_as_numbers():
+    table = read("a,b,T,Y\nnorth,1/2/2026,2026-03-05,2026-03-01\nsouth,1/3/2026,2026-03-09,2026-03-02")
+    assert table.numbers("T").tolist() == [4, 8]
 
 
 def test_a_long_table_reads_back_exactly():
