@@ -8,6 +8,7 @@ import numpy as np
 from service.arrays import Array
 from service.endpoints.descent_result import DescentResult, RunRecord
 from service.endpoints.requests import DescentRequest
+from service.errors import shorten
 from service.figures.axis import number
 from service.figures.chart import GREY, MOST_NAMED_NUMBERS, RUN_COLOURS, Dots, Line, Mark
 
@@ -101,7 +102,9 @@ def _trail(run: RunRecord, colour: str, label: str, faint: bool = False) -> Trai
 
 
 def _settings(run: RunRecord) -> str:
-    return run.optimizer + ("" if run.lr is None else f", lr {number(run.lr)}")
+    if run.lr is None:
+        return run.optimizer
+    return f"{run.optimizer}, lr {shorten(run.lr, 30) if isinstance(run.lr, str) else number(run.lr)}"
 
 
 def _names(request: DescentRequest, runs: list[RunRecord]) -> list[str]:
