@@ -36,6 +36,7 @@ LOGISTIC_LOSSES = (
     "{k}*y*log(1 + exp(-z)) + (1 - y)*log(1 + exp(z))",
     "log(1 + exp(z)) - (0.9*y + {k}/10)*z",
 )
+ACTIVATIONS = ("tanh({k}*u)", "1/(1 + exp(-4*{k}*u))", "log(1 + exp({k}*u))", "u/sqrt(1 + {k}*u**2)", "atan({k}*u)")
 
 
 def _number(random: Generator, low: float, high: float) -> float:
@@ -95,4 +96,18 @@ def logistic_regression(random: Generator, rows: int, columns: int) -> dict[str,
         "data": {"X": features, "y": labels.astype(int)},
         "init_x": {"w": np.zeros(columns), "b": 0},
         "history_every": 0,
+    }
+
+
+def digits_network(random: Generator, rows: int) -> dict[str, Any]:
+    """A 64-50-10 network on the first rows of scikit-learn's digits."""
+    from sklearn.datasets import load_digits
+
+    images, labels = load_digits(return_X_y=True)
+    layers = f"u = X @ W1 + b1; z = ({_pick(random, ACTIVATIONS)}) @ W2 + b2"
+    weights = {"W1": random.normal(0, 0.1, (64, 50)).round(4), "W2": random.normal(0, 0.1, (50, 10)).round(4)}
+    return {
+        "function": f"{layers}; mean(log(sum(exp(z), axis=1)) - sum(Y*z, axis=1))",
+        "data": {"X": images[:rows] / 16, "Y": np.eye(10, dtype=int)[labels[:rows]]},
+        "init_x": weights | {"b1": np.zeros(50), "b2": np.zeros(10)},
     }

@@ -43,6 +43,12 @@ def _long_vector(random: Generator) -> Request:
     return {"function": formulas.chain(random), "init_x": start, **settings}
 
 
+def _training(random: Generator) -> Request:
+    """In order, so that every program sees the same batches."""
+    settings = {"optimizer": "momentum", "lr": 0.02, "step_num": 2_000, "batch_size": 32, "shuffle": False}
+    return formulas.digits_network(random, 46 * 32) | settings | {"history_every": 0}
+
+
 def _auto(name: str, peers: tuple[str, ...], draw: Callable[[Generator], Request]) -> Workload:
     return Workload(name, "/descent", peers, draw, self_tuning=True)
 
@@ -68,6 +74,7 @@ WORKLOADS = (
         _on_bowl(init_x=FAR_START, optimizer="gd", step_num=1_000, runs=RATES, history_every=0),
     ),
     Workload("momentum, 10,000 variables, 200 steps", "/descent", (CASADI, JAX), _long_vector),
+    Workload("digits network, 2,000 mini-batches", "/descent", (NUMPY, JAX), _training),
     _auto("auto, 2 variables", (SYMENGINE,), _on_bowl(init_x=FAR_START)),
     _auto("fit, 5 parameters, 200 rows", (NUMPY,), lambda random: formulas.curve_fit(random, 200)),
     _auto("fit, 50,000 rows", (NUMPY,), lambda random: formulas.curve_fit(random, 50_000)),

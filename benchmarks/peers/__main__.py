@@ -55,6 +55,8 @@ def create_app(peer: ModuleType) -> FastAPI:
 
     @app.post("/descent")
     async def descent(request: DescentRequest) -> Response:
+        if request.batch_size:
+            return respond(peer.train(request))
         if request.runs:
             return respond(peer.sweep(request))
         return respond(peer.minimize(request) if request.optimizer == "auto" else peer.descend(request))

@@ -31,13 +31,15 @@ class Run(BaseModel):
 
 class DescentRequest(BaseModel):
     function: str
-    init_x: dict[str, Numbers]
+    init_x: dict[str, Annotated[float | Table, FIRST_MATCH]]
     data: dict[str, Table] = {}
     optimizer: Literal["gd", "momentum", "adam", "auto"] = "auto"
     lr: float = 0.01
     step_num: int = 10
     history_every: Literal[0, 1] = 1
     runs: list[Run] = []
+    batch_size: int = 0  # of all the data, whose rows it must divide
+    shuffle: Literal[False] = False
 
     @cached_property
     def layout(self) -> Layout:
@@ -48,6 +50,9 @@ class DescentRequest(BaseModel):
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: np.array(table) for name, table in self.data.items()}
+
+    def batches(self) -> dict[str, np.ndarray]:
+        return {name: array.reshape(-1, self.batch_size, *array.shape[1:]) for name, array in self.arrays().items()}
 
     def rates(self) -> np.ndarray:
         return np.array([run.lr for run in self.runs])

@@ -54,6 +54,31 @@ def _loop(text: str, layout: Layout, optimizer: str, steps: int, history: bool, 
     return jax.jit(jax.vmap(run, in_axes=(None, 0, None)) if many_rates else run)
 
 
+@lru_cache
+def _training(text: str, optimizer: str, steps: int) -> Callable:
+    """Each array of weights keeps its own state, which is quicker than slicing a flat vector."""
+    formula, rule = compile_formula(text, FUNCTIONS), RULES[optimizer]
+    objective = jax.value_and_grad(lambda point, data: formula(point | data))
+
+    def run(start: dict[str, jax.Array], rate: jax.Array, batches: dict[str, jax.Array]) -> tuple[Any, ...]:
+        def step(index: jax.Array, states: dict[str, State]) -> dict[str, State]:
+            batch = {name: array[index % len(array)] for name, array in batches.items()}
+            _, slopes = objective({name: state[0] for name, state in states.items()}, batch)
+            return {name: rule.step(state, slopes[name], rate, jnp.sqrt) for name, state in states.items()}
+
+        states = jax.lax.fori_loop(0, steps, step, {name: rule.first_state(x) for name, x in start.items()})
+        point = {name: state[0] for name, state in states.items()}
+        return point, *objective(point, {name: array.reshape(-1, *array.shape[2:]) for name, array in batches.items()})
+
+    return jax.jit(run)
+
+
+def train(request: DescentRequest) -> Answer:
+    layout, loop = request.layout, _training(request.function, request.optimizer, request.step_num)
+    point, value, gradient = loop(layout.split(request.start()), request.lr, request.batches())
+    return messages.point_answer(layout, request.step_num, layout.flatten(point), value, layout.flatten(gradient))
+
+
 def _run(request: DescentRequest, rates: Any) -> list[np.ndarray]:
     settings = request.optimizer, request.step_num, bool(request.history_every), bool(request.runs)
     loop = _loop(request.function, request.layout, *settings)

@@ -1,7 +1,7 @@
 """NumPy and SciPy: whole-array arithmetic, `least_squares` for fits and L-BFGS-B for linear models.
 
 NumPy cannot differentiate, so SymEngine derives the element-wise parts, and the chain rule through sums
-and matrix products is written by hand. This peer therefore accepts only the two forms of model below.
+and matrix products is written by hand. This peer therefore accepts only the three forms of model below.
 """
 
 import re
@@ -21,6 +21,10 @@ from benchmarks.peers.update_rules import RULES
 
 SUM_OF_SQUARES = re.compile(r"sum\(\((?P<residual>.*)\)\*\*2\)")
 LINEAR_MODEL = re.compile(r"z = X @ w \+ b; mean\((?P<loss>.*)\) \+ sum\((?P<penalty>.*)\)")
+NETWORK = re.compile(
+    r"u = X @ W1 \+ b1; z = \((?P<activation>.*)\) @ W2 \+ b2; "
+    r"mean\(log\(sum\(exp\(z\), axis=1\)\) - sum\(Y\*z, axis=1\)\)"
+)
 # NumPy's power is slow except for squares, above all on negative numbers.
 SMALL_POWER = re.compile(r"\b(\w+)\*\*([34])\b(?!\.)")
 
@@ -52,6 +56,35 @@ def sweep(request: DescentRequest) -> Answer:
     last = layout.split(state[0])
     (values,) = _compile(request.function)(last)
     return messages.sweep_answer(request, state[0].T, values, np.array(partials(last)).T)
+
+
+def train(request: DescentRequest) -> Answer:
+    """A two-layer network, by backpropagation into one flat gradient."""
+    layout, rule, batches = request.layout, RULES[request.optimizer], request.batches()
+    activation = _compile(NETWORK.fullmatch(request.function)["activation"], ("u",))
+    gradient = np.empty(layout.size)
+    slopes = layout.split(gradient)
+
+    def backpropagate(x: np.ndarray, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        point = layout.split(x)
+        hidden, steepness = activation({"u": images @ point["W1"] + point["b1"]})
+        z = hidden @ point["W2"] + point["b2"]
+        shares = np.exp(z - z.max(axis=1, keepdims=True))
+        shares /= shares.sum(axis=1, keepdims=True)
+        errors = (shares - labels) / len(labels)
+        back = errors @ point["W2"].T * steepness
+        for layer, inputs, deltas in ("1", images, back), ("2", hidden, errors):
+            np.matmul(inputs.T, deltas, out=slopes["W" + layer])
+            deltas.sum(axis=0, out=slopes["b" + layer])
+        return shares
+
+    state, images, labels = rule.first_state(request.start()), batches["X"], batches["Y"]
+    for step in range(request.step_num):
+        backpropagate(state[0], images[step % len(images)], labels[step % len(images)])
+        state = rule.step(state, gradient, request.lr, np.sqrt)
+    images, labels = (array.reshape(-1, array.shape[-1]) for array in (images, labels))
+    value = -np.log((backpropagate(state[0], images, labels) * labels).sum(axis=1)).mean()
+    return messages.point_answer(layout, request.step_num, state[0], value, gradient)
 
 
 def minimize(request: DescentRequest) -> Answer:
