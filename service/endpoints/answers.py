@@ -78,6 +78,7 @@ class History(Closed):
     x: PointAnswer = Field(description="`x` with a leading step axis; for an object, an object of such lists")
     value: list[float]
     gradient_norm: list[float | None]
+    track: dict[str, list[float | None]] | None = Field(None, description="Each tracked formula, by its name")
 
 
 class Fit(Closed):
@@ -94,17 +95,28 @@ class Minimum(Closed):
     count: int = Field(description="How many starts led here")
 
 
+class StateAnswer(Closed):
+    """Send it back as `state`, with `x` as `init_x`, to go on."""
+
+    version: int
+    optimizer: Optimizer
+    maximize: bool
+    step: int
+    memory: dict[str, PointAnswer]
+
+
 class RunResult(Closed):
     status: Status
     message: str
     optimizer: Optimizer
-    lr: float | None = Field(None, description="The rate that was used; absent for `auto`")
+    lr: float | str | None = Field(None, description="The rate that was used; absent for `auto`")
     steps: int
     x: PointAnswer
     value: float
     gradient: PointAnswer
     history: History | None
     suggested_lr: float | None = Field(None, description="For `gd`, if its rate was too large or far too small")
+    state: StateAnswer | None = None
 
 
 class DescentAnswer(RunResult):

@@ -47,8 +47,12 @@ def bind(request: FormulaRequest, point: Point, pointer: str, sign: int = 1) -> 
         enforce("max_seconds", request.time_limit, "/time_limit")
         budget.shorten_to(request.time_limit)
     with bind_texts(request.texts(), request.data, point, pointer) as evaluator:
-        objective = Objective(evaluator, sign)
-        yield objective if request.method == "exact" else CentralObjective(objective, request.h)
+        yield objective_of(request, evaluator, sign)
+
+
+def objective_of(request: FormulaRequest, evaluator: Evaluator, sign: int) -> Objective:
+    objective = Objective(evaluator, sign)
+    return objective if request.method == "exact" else CentralObjective(objective, request.h)
 
 
 @contextmanager

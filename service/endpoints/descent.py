@@ -3,11 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
 from service import budget
+from service.endpoints import training
 from service.endpoints.answers import Answer
 from service.endpoints.binding import bind, gradient_formulas, undefined_at
 from service.endpoints.descent_result import DescentResult, LocalMinimum, RunRecord
@@ -36,7 +37,7 @@ def descent(request: DescentRequest) -> Iterator[DescentResult]:
         )
     if not request.tolerance and (request.lr or request.runs or request.optimizer not in (None, "auto")):
         budget.expect((request.step_num or 0) * (2e-7 + count * 2e-8))
-    with bind(request, *first_start(request), sign=-1 if request.maximize else 1) as objective:
+    with bind(request, *first_start(request), sign=-1 if request.maximize else 1) as objective, ExitStack() as stack:
         layout = objective.compiled.layout
         if (request.starts or count) > 1:
             each = max(layout.size, NUMBERS_PER_NAME * len(layout.names) if layout.form == "object" else 0)
@@ -46,10 +47,13 @@ def descent(request: DescentRequest) -> Iterator[DescentResult]:
             _check_starts(request, objective, bounds, setups)
             if "fit" in request.include:
                 _check_fit(objective.exact)
+            minibatches = training.prepare(request, objective, setups, stack)
             formulas = gradient_formulas(objective) if "formulas" in request.include else None
+        columns = layout.size + EXTRA_COLUMNS + len(request.track)
         # With runs, the best one's history appears twice.
-        thinning = Thinning(request.history_every, (layout.size + EXTRA_COLUMNS) * (count + bool(request.runs)))
-        problem, schedule = Problem(objective, bounds), Schedule(request.step_num, request.tolerance, thinning)
+        thinning = Thinning(request.history_every, columns * (count + bool(request.runs)))
+        problem = Problem(objective, bounds)
+        schedule = Schedule(request.step_num, request.tolerance, thinning, minibatches, "state" in request.include)
         try:
             found = search(problem, schedule, setups[0], request.starts, request.seed) if request.starts else None
             runs = [found.best] if found else run_all(problem, schedule, setups)
@@ -61,6 +65,7 @@ def descent(request: DescentRequest) -> Iterator[DescentResult]:
             raise undefined_at(objective, runs[0].x, start_pointer(request, 0))
         records = [_record(run, setup, objective) for run, setup in zip(runs, setups, strict=True)]
         result = DescentResult(request, objective, bounds, records, best_of(runs), formulas=formulas)
+        training.complete(result, runs, setups)
         if found:
             result.minima = [LocalMinimum(m.run.x, objective.sign * m.run.value + 0.0, m.count) for m in found.minima]
             result.notes += _search_notes(found, request.starts or 0)
@@ -148,7 +153,7 @@ def _record(run: Run, setup: Setup, objective: Objective) -> RunRecord:
         status=run.ending.status,
         message=message,
         optimizer=setup.optimizer,
-        lr=setup.settings.get("lr"),
+        lr=setup.rate_schedule.formula if setup.rate_schedule else setup.settings.get("lr"),
         steps=run.steps,
         x=run.x,
         value=sign * run.value + 0.0,

@@ -20,13 +20,16 @@ class RunRecord:
     status: Status
     message: str
     optimizer: str
-    lr: float | None
+    lr: float | str | None  # a schedule is given by its formula
     steps: int
     x: Array
     value: float
     gradient: Array
     history: History | None
     suggested_lr: float | None
+    track: dict[str, Array] | None = None  # a number for each row of the history
+    rates: Array | None = None  # a schedule's, likewise
+    state: Answer | None = None
 
     def known_steps(self) -> History:
         """The history; for a run that kept none, its last step alone."""
@@ -39,7 +42,7 @@ class RunRecord:
 
     def as_json(self, layout: Layout) -> Answer:
         history = self.history
-        answer = {
+        answer: Answer = {
             "status": self.status,
             "message": self.message,
             "optimizer": self.optimizer,
@@ -55,6 +58,10 @@ class RunRecord:
                 "gradient_norm": history.gradient_norm,
             },
         }
+        if self.track:
+            answer["history"]["track"] = self.track
+        if self.state:
+            answer["state"] = self.state
         if self.lr is not None:
             answer["lr"] = self.lr
         if self.suggested_lr:

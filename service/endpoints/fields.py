@@ -26,7 +26,7 @@ from service.arrays import Array
 from service.errors import shorten
 
 # Pydantic puts a branch's tag into an error's location; these cannot be mistaken for a name there.
-TAGS = NUMBER, VECTOR, MATRIX, OBJECT = "<number>", "<vector>", "<matrix>", "<object>"
+TAGS = NUMBER, VECTOR, MATRIX, OBJECT, TEXT = "<number>", "<vector>", "<matrix>", "<object>", "<text>"
 
 
 def _whole(value: object) -> object:
@@ -63,6 +63,11 @@ Positive = Annotated[Number, Field(gt=0)]
 Fraction = Annotated[Number, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(strict=True, ge=0), BeforeValidator(_whole)]
 PositiveCount = Annotated[int, Field(strict=True, ge=1), BeforeValidator(_whole)]
+# A number, or a formula.
+Rate = Annotated[
+    Annotated[Positive, Tag(NUMBER)] | Annotated[str, Field(min_length=1), Tag(TEXT)],
+    Discriminator(lambda value: TEXT if isinstance(value, str) else NUMBER),
+]
 
 if TYPE_CHECKING:
     Values = Array

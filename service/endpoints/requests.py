@@ -4,8 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, StrictBool
 
-from service.endpoints.fields import Count, Fraction, Point, Points, Positive, PositiveCount, Side, Strict, Values
+from service.endpoints.fields import Count, Fraction, Point, Points, Positive, PositiveCount, Rate, Side, Strict, Values
 from service.endpoints.view import View
+from service.errors import pointer_to
 from service.formula.texts import Text
 from service.solvers import auto, runs
 from service.solvers.rules import RULES
@@ -64,10 +65,25 @@ class Options(Strict):
     eps: Positive | None = Field(None, description=_defaults("eps"))
 
 
+class State(Strict):
+    """Where a run stands beside its `x`, as an answer gave it."""
+
+    version: Literal[1] = Field(description="Of this format")
+    optimizer: Optimizer
+    maximize: StrictBool
+    step: Annotated[Count, Field(le=2**50)] = Field(description="Steps taken so far, in all requests")
+    memory: Annotated[dict[str, Point], Field(fail_fast=True)] = Field(description="The update rule's, by its parts")
+
+
 class RunSettings(Strict):
     init_x: Point | None = Field(None, description="The starting point")
-    optimizer: Optimizer | None = Field(None, description="Default: `gd` if there is an `lr`, else `auto`")
-    lr: Positive | None = Field(None, description=f"The learning rate. Default: {_RATES}; `auto` takes none")
+    optimizer: Literal[Optimizer, "sgd"] | None = Field(
+        None, description="Default: `gd` if there is an `lr`, else `auto`. `sgd` is `gd`"
+    )
+    lr: Rate | None = Field(
+        None, description=f"The learning rate, or a formula of `step`. Default: {_RATES}; `auto` takes none"
+    )
+    state: State | None = Field(None, description="From an earlier answer, to go on from its `x`")
     options: Options | None = None
 
 
@@ -93,10 +109,19 @@ class DescentRequest(RunSettings, FormulaRequest):
         None, description="Overrides, one for each run, to compare or sweep"
     )
     starts: PositiveCount | None = Field(None, description="Search from this many starts within finite `bounds`")
-    seed: Count = Field(0, description="Chooses the starts")
-    include: Annotated[list[Literal["formulas", "fit"]], Field(fail_fast=True)] = Field(
+    seed: Count = Field(0, description="Chooses the starts, and shuffles the batches")
+    batch_size: PositiveCount | None = Field(None, description="The rows of data that each step sees")
+    batch_data: Annotated[list[str], Field(min_length=1, fail_fast=True)] | None = Field(
+        None, description="The arrays to split into batches. Default: those that the function reads with the most rows"
+    )
+    shuffle: StrictBool = Field(True, description="Whether each epoch takes the rows in a new order")
+    track: Annotated[dict[str, str], Field(fail_fast=True)] = Field(
+        default_factory=dict, description="Formulas by name, to evaluate on all their data at each row of the history"
+    )
+    include: Annotated[list[Literal["formulas", "fit", "state"]], Field(fail_fast=True)] = Field(
         default_factory=list, description="Extras"
     )
 
     def texts(self) -> list[Text]:
-        return [Text(self.function, kind="objective")]
+        tracked = [Text(formula, pointer_to("/track", name), "expression") for name, formula in self.track.items()]
+        return [Text(self.function, kind="objective"), *tracked]

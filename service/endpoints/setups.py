@@ -32,7 +32,8 @@ def start_pointer(request: DescentRequest, run: int) -> str:
 
 
 def _given(run: RunSettings) -> dict[str, float]:
-    rate = {"lr": run.lr} if run.lr else {}
+    # A formula has no one value; `training` binds it.
+    rate = {"lr": 0.0 if isinstance(run.lr, str) else run.lr} if run.lr else {}
     return (rate | run.options.model_dump(exclude_none=True)) if run.options else rate
 
 
@@ -44,6 +45,7 @@ def read_setups(request: DescentRequest, layout: Layout) -> list[Setup]:
     setups = []
     for index, run in enumerate(request.runs or _ONE_RUN):
         optimizer = run.optimizer or request.optimizer or ("gd" if run.lr or request.lr else "auto")
+        optimizer = "gd" if optimizer == "sgd" else optimizer
         if optimizer not in inherited:
             defaults = {"lr": RULES[optimizer].lr, **RULES[optimizer].options}
             inherited[optimizer] = {name: shared.get(name, default) for name, default in defaults.items()}

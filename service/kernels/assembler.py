@@ -15,7 +15,6 @@ import numexpr
 import numpy as np
 from numexpr import interpreter
 
-from service import budget
 from service.arrays import Array
 from service.formula.graph import Node
 from service.formula.operations import OPERATIONS
@@ -26,10 +25,6 @@ numexpr.set_vml_num_threads(1)
 MOST_LANES = 64
 MOST_INPUTS = 63 - 6  # numexpr's limit, less the masks of the most lanes
 MOST_REGISTERS = 255
-# About what an instruction costs by itself, and for each number that it works on.
-INSTRUCTION_SECONDS, LANE_SECONDS = 3e-9, 5e-10
-# A sine, an exponential or the like costs about this many additions.
-FUNCTION_WORK = 12
 
 Operands = Mapping[Node, tuple[Node, ...]]
 Program = Callable[..., Array]
@@ -59,7 +54,6 @@ def _encoder(name: str) -> Callable[..., tuple[int, ...]]:
 
 
 ENCODERS = {op: _encoder(row.opcode) for op, row in OPERATIONS.items() if row.opcode}
-_LIBRARY_CALLS = frozenset(op for op, row in OPERATIONS.items() if f"{row.opcode}_dd" in _FUNCTIONS or row.vectorised)
 
 
 @functools.cache
@@ -70,14 +64,14 @@ def _masks(lanes: int, batched: bool) -> tuple[Array, ...]:
 
 
 class _Writer:
-    """Registers are the output, the masks, the complex inputs, the real ones, one flag, then temporaries."""
+    """Registers are the output, the masks, the inputs, one flag, then temporaries."""
 
-    def __init__(self, inputs: Sequence[Node], operands: Operands, masks: Sequence[Array] = (), pairs: int = 0):
-        if pairs + len(inputs) > MOST_INPUTS:
+    def __init__(self, inputs: Sequence[Node], operands: Operands, masks: Sequence[Array]):
+        if len(inputs) > MOST_INPUTS:
             raise TooLargeError
         self.masks = masks
         self.operands = operands
-        self.signature = b"b" * len(masks) + b"c" * pairs + b"d" * len(inputs)
+        self.signature = b"b" * len(masks) + b"d" * len(inputs)
         self.flag = self.last = 1 + len(self.signature)
         # The nodes that keep their registers to the end of the program.
         self.registers = dict(zip(inputs, range(self.flag - len(inputs), self.flag), strict=True))
@@ -123,18 +117,6 @@ class _Writer:
             results = results[::2]
         return code
 
-    def unpair(self, held: list[int]) -> list[int]:
-        """Code that puts the two parts of each complex input into the next two of these registers."""
-        code: list[int] = []
-        for source, (real, imaginary) in enumerate(zip(held[::2], held[1::2], strict=True), 1 + len(self.masks)):
-            code += (_OPCODES["real_dc"], real, source, 0, _OPCODES["imag_dc"], imaginary, source, 0)
-        return code
-
-    def pair(self, held: list[int]) -> list[int]:
-        """Code that returns these registers, two to a lane."""
-        code = self.select(held[::2], held[0]) + self.select(held[1::2], held[1])
-        return [*code, _OPCODES["complex_cdd"], 0, held[0], held[1]]
-
     def finish(self) -> tuple[bytes, bytes]:
         """The types of the inputs and of the temporaries, if numexpr has that many registers."""
         if self.last >= MOST_REGISTERS:
@@ -161,68 +143,3 @@ def assemble(
     writer.registers = dict(zip(outputs, held, strict=True)) | writer.registers
     code = writer.compute(nodes) + writer.copy(held, outputs) + writer.select(held, 0)
     return _program(writer.finish(), bytes(code), writer.masks)
-
-
-def lanes_for(states: int) -> int:
-    """Each lane repeats all the work, so in a loop two states share one, as the parts of a complex number."""
-    return (states + 1) // 2
-
-
-def _fixed_and_moving(states: Iterable[Node], operands: Operands) -> tuple[list[Node], list[Node]]:
-    """The operations that a loop does once, and those that it does in every step."""
-    changing = set(states)
-    fixed: list[Node] = []
-    moving: list[Node] = []
-    for node, args in operands.items():
-        if args and node.op not in ENCODERS:
-            raise TooLargeError
-        if not changing.isdisjoint(args):
-            changing.add(node)
-            moving.append(node)
-        elif args:
-            fixed.append(node)
-    return fixed, moving
-
-
-class Loop:
-    """The code of one step, which replaces every state by its update. A program repeats its bytes."""
-
-    def __init__(self, updates: Mapping[Node, Node], parameters: Sequence[Node], operands: Operands):
-        fixed, step = _fixed_and_moving(updates, operands)
-        self._lanes = lanes_for(len(updates))
-        self._work = len(step) + FUNCTION_WORK * sum([node.op in _LIBRARY_CALLS for node in step])
-        self._masks = _masks(self._lanes, batched=True)
-        writer = _Writer(parameters, operands, self._masks, self._lanes)
-        held, registers = writer.reserve(2 * self._lanes), writer.registers
-        registers.update(zip(updates, held, strict=False))
-        # An update overwrites its state at once, unless something later in the step still reads that.
-        last_read = {arg: position for position, node in enumerate(step) for arg in operands[node]}
-        late = [state for state, update in updates.items() if step.index(update) < last_read.get(state, 0)]
-        registers.update({update: registers[state] for state, update in updates.items() if state not in late})
-        lasting = [*[node for node in fixed if node in last_read], *[updates[state] for state in late]]
-        registers.update(zip(lasting, writer.reserve(len(lasting)), strict=True))
-        self._start = bytes(writer.unpair(held) + writer.compute(fixed))
-        self._step = bytes(writer.compute(step) + writer.copy(held[: len(updates)], updates.values()))
-        self._end = bytes(writer.pair(held))
-        self._types = writer.finish()
-
-    def step_seconds(self, runs: int) -> float:
-        """An estimate."""
-        return len(self._step) / 4 * INSTRUCTION_SECONDS + self._work * self._lanes * runs * LANE_SECONDS
-
-    def run(self, states: Array, parameters: Sequence[Array], repeats: int, calls: int) -> Array:
-        """From (state, run) to (state, call, run): the start, then the states after each call of `repeats` steps.
-
-        A parameter is one number, or one for each run.
-        """
-        count, runs = states.shape
-        budget.expect(calls * repeats * self.step_seconds(runs))
-        padded = np.zeros((runs, 2 * self._lanes))
-        padded[:, :count] = states.T
-        results = [padded.view(complex).T]
-        program = _program(self._types, self._start + self._step * repeats * (calls > 0) + self._end, self._masks)
-        for _ in range(calls):
-            budget.check()
-            results.append(program(*results[-1], *parameters))
-        parts = np.array(results).view(float).reshape(calls + 1, -1, runs, 2)
-        return parts.transpose(1, 3, 0, 2).reshape(-1, calls + 1, runs)[:count]

@@ -31,6 +31,8 @@ def differences(function: Callable[[Array], Array], x: Array, h: float) -> Array
 
 
 class _Differences(Derivatives):
+    symbolic = False
+
     def __init__(self, exact: Objective, h: float):
         super().__init__(exact.evaluator, exact.sign, guarded=False)
         self._value = exact.value

@@ -19,6 +19,8 @@ LONG_DATA = 20_000
 
 
 class Derivatives:
+    symbolic = True  # the gradient is that of `gradient_nodes`
+
     def __init__(self, evaluator: Evaluator, sign: int, guarded: bool):
         """`sign` is -1 to maximise. `guarded` differentiates through branches that hold NaN, more slowly."""
         self.evaluator = evaluator

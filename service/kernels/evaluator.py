@@ -1,7 +1,7 @@
 """A compiled formula with one request's data: evaluates any list of nodes at a point or a batch of points."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -21,10 +21,8 @@ from service.limits import enforce
 CHUNK_SIZE = 400_000
 # The batch axis is the innermost loop; shorter than this, one point at a time is quicker.
 NARROWEST_CHUNK = 6
-# A narrower batch would leave most lanes of machine code idle.
-MIN_LANES = 4
-# What machine code saves on an element-wise result, and how often a routine over arrays is taken to be called.
-SAVED_SECONDS, EXPECTED_CALLS = 4e-10, 5
+# How often a routine over arrays is taken to be called in a request.
+EXPECTED_CALLS = 5
 
 
 class Routine:
@@ -33,7 +31,6 @@ class Routine:
     def __init__(self, evaluator: "Evaluator", key: Hashable, outputs: Sequence[Node]):
         self._compiled = evaluator.compiled
         self._data = evaluator.data
-        self._long = Batch.LONG_FUSED if evaluator.always_fused else Batch.LONG
         self._key = key
         self._outputs = outputs
         self._has_arrays = any(node.shape for node in outputs)
@@ -58,10 +55,10 @@ class Routine:
         (count,) = batch_shape
         enforce("max_working_size", self.size * count, "/function", "Send fewer points, or smaller arrays.")
         out = np.empty((self.size, count))
-        if count >= MIN_LANES and self._run_natively(x, direction, out):
+        if count >= kernel.MIN_LANES and self._run_natively(x, direction, out):
             return out
         if count > 1:
-            batch = Batch.SHORT if count < LONG_ARRAY else self._long
+            batch = Batch.SHORT if count < LONG_ARRAY else Batch.LONG
             plan, slots = self._prepare(x.ndim, 0 if direction is None else direction.ndim, batch)
             budget.expect(plan.work * count * 1e-9)
             # Each chunk makes every call and reads all the data, which may cost more than the cache saves.
@@ -92,7 +89,7 @@ class Routine:
         compiled, count = self._compiled, out.size // self.size
         cost = compiled.memo((self._key, "cost"), self._estimate)
         calls = 1 if compiled.all_scalars else EXPECTED_CALLS
-        if cost.elements * count * calls * SAVED_SECONDS < cost.compile_seconds or not cost.fits:
+        if cost.elements * count * calls * kernel.SAVED_SECONDS < cost.compile_seconds or not cost.fits:
             return False
         ranks = x.ndim, 0 if direction is None else direction.ndim
         if ranks not in self._calls:
@@ -169,13 +166,16 @@ def directions(compiled: Compiled) -> dict[Node, Node]:
 
 
 class Evaluator:
-    def __init__(self, compiled: Compiled, data: Sequence[Array], always_fused: bool = False):
-        """`always_fused` keeps long batches in numexpr, so that a point gives the same bits in any batch."""
+    def __init__(self, compiled: Compiled, data: Sequence[Array]):
         self.compiled = compiled
         self.data = data
-        self.always_fused = always_fused
         self.needed_guard = False  # whether plain derivatives have come out as NaN in this request
         self._routines: dict[Hashable, Routine] = {}
+
+    def replace_data(self, arrays: Mapping[int, Array]) -> None:
+        """With others of the same shapes, by position. Routines that were handed out keep the old ones."""
+        self.data = [arrays.get(position, array) for position, array in enumerate(self.data)]
+        self._routines = {}
 
     def routine(self, key: Hashable, outputs: Callable[[], Sequence[Node]]) -> Routine:
         """`key` must name the outputs, for as long as the formula is cached."""

@@ -27,7 +27,6 @@ class Batch(IntEnum):
 
     SHORT = auto()  # or none at all
     LONG = auto()
-    LONG_FUSED = auto()  # kept in numexpr, so that a point gives the same bits as it does alone
 
 
 @dataclass

@@ -1,17 +1,14 @@
-"""Apply an update rule to a batch of runs, one NumPy step at a time. Quicker back ends extend this."""
+"""Apply an update rule to a batch of runs, one NumPy step at a time. `native.steps` extends this with machine code."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from service.arrays import Array
-from service.formula import differentiate
-from service.formula.graph import Node
-from service.formula.structure import total
 from service.kernels.derivatives import Derivatives
+from service.kernels.training import Training
 
 Settings = Mapping[str, Any]
 
@@ -21,9 +18,13 @@ class Rule:
     update: Callable[..., tuple[Any, ...]]
     lr: float = 0.01
     options: Mapping[str, float] = field(default_factory=dict)
-    per_variable: int = 0  # parts of the memory that are shaped like x
-    per_run: int = 0  # further parts, which are one number each
+    per_variable: tuple[str, ...] = ()  # parts of the memory that are shaped like x
+    per_run: tuple[str, ...] = ()  # further parts, which are one number each
+    never_negative: tuple[str, ...] = ()  # of those parts
     second_order: bool = False  # it is given Newton's step in place of the gradient
+
+    def memory_size(self, size: int) -> int:
+        return size * len(self.per_variable) + len(self.per_run)
 
 
 @dataclass
@@ -33,6 +34,16 @@ class Block:
     x: Array
     values: Array
     gradients: Array
+    memory: Array | None = None  # the rule's, as it was before each step
+
+
+class Stretch(NamedTuple):
+    """Consecutive steps on one compiled formula."""
+
+    length: int
+    derivatives: Derivatives
+    rates: Array  # as (step, run); one row or column stands for all
+    rows: Mapping[int, Array]  # each step's mini-batch, by the array's position in the data
 
 
 @dataclass
@@ -42,42 +53,88 @@ class Stepper:
     settings: Settings  # each is one number, or one for each run
     limits: tuple[Array, Array] | None  # the low and high bounds
     state: Array  # a column for each run: x, then the rule's memory
-    # About how long a step of all the runs takes, where that is known.
-    step_seconds: float | None = None
+    training: Training
+    step: int  # of the state, counted from the start of the first request
 
     def take(self, count: int) -> Block:
         """The present point and those that follow it, `count` in all."""
-        settings, x, memory = self._unpack()
-        n, runs = len(x), self.state.shape[1]
-        points, gradients, values = np.empty((count, *x.shape)), np.empty((count, *x.shape)), np.empty((count, runs))
-        for row in range(count):
-            points[row] = x
-            values[row], gradients[row], direction = self.evaluate(x)
+        n = self.derivatives.size
+        states, values, gradients = self._advance(count, record=True)
+        return Block(states[:, :n], values, gradients, states[:, n:])
+
+    def skip(self, count: int) -> Array:
+        """The same steps, of which only the values are kept."""
+        return self._advance(count, record=False)[1]
+
+    def rewind(self, block: Block, count: int) -> Block:
+        """Go back to this row of the block just taken, and give the rows before it."""
+        assert block.memory is not None
+        self.state = np.concatenate([block.x[count], block.memory[count]])
+        self.step -= len(block.values) - count
+        return Block(block.x[:count], block.values[:count], block.gradients[:count], block.memory[:count])
+
+    def _advance(self, count: int, record: bool) -> Sequence[Array]:
+        state, parts = self.state, []
+        for stretch in self._stretches(count):
+            states, values, gradients = self.run(stretch, state, record)
+            state = states[-1]
+            parts.append((states[:-1], values, gradients) if record else (values[:0], values, values[:0]))
+        self.state, self.step = state.copy(), self.step + count
+        return parts[0] if len(parts) == 1 else [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+    def _stretches(self, count: int) -> Iterator[Stretch]:
+        schedules, minibatches = self.training.schedules, self.training.minibatches
+        rates = self.settings["lr"].reshape(1, -1)
+        if schedules:
+            rates = np.broadcast_to(rates, (count, len(schedules))).copy()
+            for run, schedule in enumerate(schedules):
+                if schedule:
+                    rates[:, run] = schedule.rates(self.step, count)
+        if not minibatches:
+            yield Stretch(count, self.derivatives, rates, {})
+            return
+        done = 0
+        for length, objective, rows in minibatches.draw(self.step, count):
+            derivatives = objective.guarded if self.derivatives.guarded else objective.plain
+            yield Stretch(length, derivatives, rates[done : done + length] if schedules else rates, rows)
+            done += length
+
+    def run(self, stretch: Stretch, state: Array, record: bool) -> tuple[Array, Array, Array]:
+        """States, from this one to that after the last step; values; and gradients.
+
+        Without `record`, only the values and the last state are sound.
+        """
+        count, derivatives, rates, rows = stretch
+        n, runs = derivatives.size, state.shape[1]
+        settings = {name: value if value.ndim else float(value) for name, value in self.settings.items()}
+        # A lone run goes without the batch axis, which has quicker programs.
+        tail = (runs,) * (runs > 1)
+        states, values = np.empty((1 + count * record, len(state), *tail)), np.empty((count, *tail))
+        gradients = np.empty((count * record, n, *tail))
+        split = n * (1 + len(self.rule.per_variable))
+        places = [*[slice(first, first + n) for first in range(0, split, n)], *range(split, len(state))]
+        x, *memory = [state.reshape(-1, *tail)[place] for place in places]
+        for row in range(count + 1):
+            if record or row == count:
+                for place, part in zip(places, (x, *memory), strict=True):
+                    states[row * record, place] = part
+            if row == count:
+                break
+            if rows:
+                derivatives.evaluator.replace_data({position: array[row] for position, array in rows.items()})
+            if self.training.schedules:
+                settings["lr"] = rates[row] if tail else rates[row, 0]
+            values[row], gradient, direction = self.evaluate(derivatives, x)
+            if record:
+                gradients[row] = gradient
             change, *memory = self.rule.update(settings, direction, *memory)
             x = self._clip(x - change)
-        self.state = _pack(x, memory)
-        return Block(points.reshape(count, n, runs), values, gradients.reshape(count, n, runs))
+        return states.reshape(-1, *state.shape), values.reshape(count, runs), gradients.reshape(-1, n, runs)
 
-    def evaluate(self, x: Array) -> tuple[Array, Array, Array]:
+    def evaluate(self, derivatives: Derivatives, x: Array) -> tuple[Array, Array, Array]:
         """The value, the gradient, and what the rule is given."""
-        value, gradient = self.derivatives.first_order(x)
+        value, gradient = derivatives.first_order(x)
         return value, gradient, gradient
-
-    def skip(self, length: int, most: int) -> Array:
-        """States that lie ahead, `length` steps apart, as (state, landing, run): here one, and never over `most`.
-
-        No values are computed. A run that may have left the domain has NaN in it.
-        """
-        settings, x, memory = self._unpack()
-        derivatives = self.derivatives
-        routine = derivatives.routine("alarmed gradient", lambda: [alarm(derivatives), *derivatives.gradient_nodes()])
-        alarms: Array | float = 0.0
-        for _ in range(length):
-            flat = routine(x)
-            alarms = alarms + flat[0]
-            change, *memory = self.rule.update(settings, flat[1:], *memory)
-            x = self._clip(x - change)
-        return _pack(x + alarms, memory)[:, None]
 
     def _clip(self, x: Array) -> Array:
         if not self.limits:
@@ -85,30 +142,3 @@ class Stepper:
         low, high = self.limits
         clipped: Array = np.minimum(np.maximum(x.T, low), high).T
         return clipped
-
-    def _unpack(self) -> tuple[Settings, Array, list[Array]]:
-        n, state = self.derivatives.size, self.state
-        settings = {name: value if value.ndim else float(value) for name, value in self.settings.items()}
-        # A lone run goes without the batch axis, which has quicker programs.
-        if state.shape[1] == 1:
-            state = state[:, 0]
-        split = n * (1 + self.rule.per_variable)
-        x, *memory = *state[:split].reshape(-1, n, *state.shape[1:]), *state[split:]
-        return settings, x, memory
-
-
-def _pack(x: Array, memory: list[Array]) -> Array:
-    return np.concatenate([x, *memory], axis=None).reshape(-1, x.size // len(x))
-
-
-def alarm(derivatives: Derivatives) -> Node:
-    """Zero, or NaN where the value is undefined though the gradient may not show it. Cheaper than the value."""
-    root, variables = derivatives.root, derivatives.compiled.variables
-
-    def build() -> Node:
-        rough = differentiate.trouble_spots(root, variables, "corner")
-        nodes = [root] if rough else differentiate.partial_functions(root, variables)
-        together = functools.reduce(Node.__add__, map(total, nodes), root.graph.constant(0))
-        return together.call("sub", together)
-
-    return derivatives.compiled.memo(("alarm", derivatives.sign), build)

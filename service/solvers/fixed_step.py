@@ -1,25 +1,27 @@
 """The solver for update rules: a batch of runs that share a rule advances as one array."""
 
 import dataclasses
-import math
-from time import monotonic
+from time import perf_counter
 
 import numpy as np
 
 from service import budget
 from service.arrays import Array
-from service.kernels import unrolled
-from service.kernels.objective import needs_guard
+from service.kernels.derivatives import Derivatives
+from service.kernels.native.steps import NativeStepper
 from service.kernels.stepping import Block, Rule, Settings, Stepper
+from service.kernels.training import NO_TRAINING, Training
 from service.problem.bounds import Bounds
 from service.problem.problem import Problem
-from service.tolerances import RESOLUTION
+from service.tolerances import HUGE, RESOLUTION
 from service.verdict.trace import HEAD, TAIL
 
 # A block holds at most this many numbers of x. It takes about this long, since one that time cuts short is lost.
 BLOCK_SIZE, BLOCK_SECONDS = 150_000, 0.01
-# If runs may stop early, the first block has about this many steps in all.
-FIRST_WATCHED_BLOCK = 1024
+# The first block is no larger than these; later ones grow as the clock allows.
+FIRST_BLOCK_WORK, FIRST_BLOCK_STEPS, MAX_GROWTH = 1_000_000, 128, 16
+# Skipping steps saves more than the extra block costs, if they hold this many numbers of x.
+MIN_SKIPPED = 20_000
 
 
 class FixedStep:
@@ -33,89 +35,93 @@ class FixedStep:
         settings: Settings,
         starts: Array,
         steps: int,
-        recorded: bool = False,
-        may_stop: bool = False,
+        wanted_every: int = 0,
+        training: Training = NO_TRAINING,
     ):
-        """Steps that are neither recorded nor tested against a tolerance can go by without their values."""
-        objective, bounds, runs = problem.objective, problem.bounds, starts.shape[1]
+        """Blocks hold the first steps, the last, and each multiple of `wanted_every`. Others may be left out."""
+        objective, bounds, (n, runs) = problem.objective, problem.bounds, starts.shape
         self.objective = objective
         self.sign = objective.sign
         self.starts = starts
         self.steps = steps
-        self.may_stop = may_stop
-        self.position = np.zeros(runs, int)  # the step at which each run's state stands
-        state = np.concatenate([starts, np.zeros((len(starts) * rule.per_variable + rule.per_run, runs))])
-        # A branch that is not taken often holds NaN.
-        derivatives = objective.guarded if problem.traits.has_jumps else objective.plain
-        arguments = (derivatives, rule, settings, (bounds.low, bounds.high) if bounds.bounded else None, state)
-        self.plain = _Newton(*arguments, bounds=bounds) if rule.second_order else Stepper(*arguments)
-        self.may_skip = not (recorded or may_stop or rule.second_order) and objective is objective.exact
-        self.stepper: Stepper | None = None
-        self.count = self.max_count = max(1, BLOCK_SIZE // starts.size)
+        self.wanted_every = wanted_every or steps + 1
+        self.position = 0  # the step at which the stepper stands
+        self.next_skip = HEAD
+        self.failed = np.zeros(runs, bool)
+        memory = np.zeros((rule.memory_size(n), runs)) if training.memory is None else training.memory
+        limits = (bounds.low, bounds.high) if bounds.bounded else None
+        parts = (objective.plain, rule, settings, limits, np.concatenate([starts, memory]), training, training.step)
+        self.stepper = _Newton(*parts, bounds) if rule.second_order else NativeStepper(*parts, steps)
+        self.max_count = max(1, BLOCK_SIZE // starts.size)
+        evaluations = runs * (n if rule.second_order or not objective.plain.symbolic else 1)
+        self.count = min(max(2, FIRST_BLOCK_WORK // (evaluations * objective.work)), FIRST_BLOCK_STEPS)
 
     def init(self) -> Block:
         values, gradients = self.objective.first_order(self.starts)
-        return Block(self.starts[None], values[None], gradients[None])
+        return Block(self.starts[None], values[None], gradients[None], self.stepper.state[None, len(self.starts) :])
 
     def advance(self, most: int) -> tuple[Array, Block]:
-        stepper = self.stepper = self.stepper or self._choose_stepper()
-        if self.may_skip and self.position.max() >= HEAD:
-            return self._skip(stepper)
-        began, state, first = monotonic(), stepper.state.copy(), self.position
-        block = stepper.take(min(HEAD if self.may_skip else self.count, self.count, most))
-        guarded = self.objective.guarded
-        if self.plain.derivatives is not guarded and needs_guard(block.values[:, None], block.gradients):
-            # The guard changes last bits, so it takes over at the very step that needs it.
-            row = next(
-                row for row, pair in enumerate(zip(block.values, block.gradients, strict=True)) if needs_guard(*pair)
-            )
-            if not row:
-                self.plain, self.stepper = dataclasses.replace(self.plain, derivatives=guarded, state=state), None
-                return self.advance(most)
-            stepper.state = state
-            block = stepper.take(row)
+        began, skipped = perf_counter(), self._skip()
+        block = self._take(1 if skipped else min(most, self._block_length()))
+        first = self.position + skipped
         self.position = first + len(block.values)
-        if monotonic() - began < BLOCK_SECONDS / 4:
-            self.count = min(4 * self.count, self.max_count)
-        return first, block
+        growth = BLOCK_SECONDS / max(2 * (perf_counter() - began), BLOCK_SECONDS / MAX_GROWTH)
+        self.count = max(self.count, int((skipped + len(block.values)) * growth))
+        return np.full(len(self.failed), first), block
 
-    def _choose_stepper(self) -> Stepper:
-        stepper, runs = self.plain, len(self.position)
-        if self.objective is self.objective.exact and not stepper.rule.second_order:
-            stepper = unrolled.quickest(stepper, self.steps)
-        self.count = min(self.max_count, TAIL if self.max_count > 4 * TAIL else 2)
-        if stepper.step_seconds:
-            self.max_count = max(self.count, min(self.max_count, int(BLOCK_SECONDS / stepper.step_seconds)))
-            wanted = FIRST_WATCHED_BLOCK // runs if self.may_stop else self.max_count
-            self.count = min(self.max_count, max(self.count, wanted))
-        # A lone run's leaps are longer if it does not skip, which outweighs its values.
-        self.may_skip &= self.steps >= 2 * TAIL and (runs > 1 or not stepper.step_seconds)
-        return stepper
+    def _skip(self) -> int:
+        """How many steps went by unrecorded. None do if a run fails among them, since its last step must be found."""
+        stepper, count = self.stepper, self._skippable(self.position)
+        if not count:
+            return 0
+        state, step = stepper.state, stepper.step
+        # One more step shows that the next point is sound too, so the last sound one is always in a block.
+        values, landing = stepper.skip(count), (stepper.state, stepper.step)
+        sound = np.isfinite(values).all(axis=0) & np.isfinite(stepper.state[: len(self.starts)]).all(axis=0)
+        if (self.failed | (sound & np.isfinite(stepper.skip(1)[0]))).all():
+            stepper.state, stepper.step = landing
+            return count
+        stepper.state, stepper.step, self.next_skip = state, step, self.position + count + 1
+        return 0
 
-    def _skip(self, stepper: Stepper) -> tuple[Array, Block]:
-        """Leap towards the tail. A run that fails waits at its last sound landing, and the tail finds its last step."""
-        n, ahead = len(self.starts), self.position == self.position.max()
-        unseen = self.steps + 1 - TAIL - int(self.position.max())
-        length = unseen // math.ceil(unseen / (TAIL - 2))
-        landings = stepper.skip(length, min(unseen // length, max(1, self.max_count // length)))
-        states = np.concatenate([stepper.state[:, None], landings], axis=1)
-        x = states[:n].reshape(n, -1)
-        values, gradients = self.objective.first_order(x)
-        sound = np.isfinite(values + x.sum(axis=0)).reshape(-1, len(ahead))
-        reached = np.logical_and.accumulate(sound[1:] & ahead).sum(axis=0)
-        last = reached * len(ahead) + np.arange(len(ahead))
-        stepper.state = states.reshape(len(states), -1)[:, last]
-        self.position = self.position + reached * length
-        self.may_skip = reached.max() == landings.shape[1] and unseen - reached.max() * length >= length
-        return self.position, Block(x[None, :, last], values[None, last], gradients[None, :, last])
+    def _take(self, count: int) -> Block:
+        """A block ends at the first step that needs the guard, since the guard can change the last bits."""
+        stepper, guarded = self.stepper, self.objective.guarded
+        block = stepper.take(count)
+        if np.isfinite(block.values.sum() + block.gradients.sum() + block.x[-1].sum()):
+            return block
+        sound = np.isfinite(block.values) & np.isfinite(block.x).all(axis=1) & ~self.failed
+        going = np.logical_and.accumulate(sound)
+        lost = going & np.isnan(block.gradients).any(axis=1) & (np.abs(block.values) < HUGE)
+        if stepper.derivatives is not guarded and lost.any():
+            count, stepper.derivatives = int(lost.any(axis=1).argmax()), guarded
+            block = stepper.rewind(block, count)
+            if not count:
+                return self._take(1)
+        self.failed = ~going[count - 1]
+        return block
+
+    def _skippable(self, position: int) -> int:
+        """How many steps from this one on need not be looked at, if they are enough to be worth skipping."""
+        unwanted = min(-position % self.wanted_every, self.steps + 1 - TAIL - position)
+        if position < self.next_skip or unwanted * self.starts.size < MIN_SKIPPED:
+            return 0
+        return min(unwanted, self.count, max(1, BLOCK_SIZE // len(self.failed)))
+
+    def _block_length(self) -> int:
+        """A block ends where a skip can begin."""
+        length = min(self.count, self.max_count)
+        wanted = self.position + -self.position % self.wanted_every
+        end = self.next_skip if self.position < self.next_skip else wanted + 1
+        return min(length, end - self.position) if self._skippable(end) else length
 
 
 @dataclasses.dataclass
 class _Newton(Stepper):
-    bounds: Bounds = dataclasses.field(kw_only=True)
+    bounds: Bounds
 
-    def evaluate(self, x: Array) -> tuple[Array, Array, Array]:
-        value, gradient, hessian = self.derivatives.second_order(x)
+    def evaluate(self, derivatives: Derivatives, x: Array) -> tuple[Array, Array, Array]:
+        value, gradient, hessian = derivatives.second_order(x)
         n = len(gradient)
         free = ~self.bounds.active(x, gradient).reshape(n, -1).T
         matrices = np.where(free[:, None] & free[..., None], hessian.reshape(n, n, -1).T, np.eye(n))

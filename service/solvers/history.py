@@ -63,24 +63,25 @@ NO_HISTORY = Thinning(every=0, numbers_per_step=1)
 
 
 class Recorder:
-    """Blocks come in order from step 0, as (step, run) for numbers and (step, variable, run) for x."""
+    """Blocks come in order from step 0, as (step, run) for numbers and (step, variable, run) for x.
+
+    Only steps that it would not keep may be missing between them.
+    """
 
     def __init__(self, thinning: Thinning):
         self.thinning = thinning
         self.active = thinning.every != 0
         self.stride = min(thinning.every or 1, LIMITS.max_steps)
         self._blocks: list[tuple[Array, ...]] = []
-        self._seen = 0
         # One more row is the last step, wherever that falls.
         self._max_rows = max(1, LIMITS.max_answer_size // thinning.numbers_per_step - 1)
 
-    def add(self, x: Array, values: Array, norms: Array) -> None:
-        first = self._seen
-        self._seen += len(values)
+    def add(self, first: int, x: Array, values: Array, norms: Array) -> None:
+        last = first + len(values) - 1
         if not self.active:
             return
-        self.thinning.refuse_if_past(self._seen - 1)
-        while not self.thinning.every and (self._seen - 1) // self.stride + 1 > self._max_rows:
+        self.thinning.refuse_if_past(last)
+        while not self.thinning.every and last // self.stride + 1 > self._max_rows:
             self.stride *= 2
             self._blocks = [tuple(column[::2].copy() for column in self._joined())] if self._blocks else []
         kept = slice(-first % self.stride, None, self.stride)

@@ -49,6 +49,7 @@ class Run:
     gradient: Array
     history: History | None = None
     suggested_lr: float | None = None
+    memory: Array | None = None  # an update rule's, at the last point
 
 
 class Iteration:
@@ -80,12 +81,16 @@ class Iteration:
 
     def results(self, judge: Judge) -> list[Run]:
         trace, recorder = self.trace, self.recorder
+        histories: list[History | None] = [None] * len(trace.stop)
+        if recorder.active:
+            ends = zip(trace.steps.tolist(), trace.x.T, trace.value.tolist(), lengths(trace.gradient), strict=True)
+            histories = [recorder.history(run, *end) for run, end in enumerate(ends)]
+        if judge.sampled:
+            with budget.overtime():
+                trace.revalue(*judge.sampled.first_order(trace.x))
         endings = judge.assess(trace, self.solver.evidence)
         x, gradients = np.ascontiguousarray(trace.x.T), np.ascontiguousarray(trace.gradient.T)
-        runs = list(map(Run, endings, trace.steps.tolist(), x, trace.value.tolist(), gradients))
-        if recorder.active:
-            for index, (run, norm) in enumerate(zip(runs, lengths(trace.gradient), strict=True)):
-                run.history = recorder.history(index, run.steps, run.x, run.value, norm)
+        runs = list(map(Run, endings, trace.steps.tolist(), x, trace.value.tolist(), gradients, histories))
         return runs
 
     def _absorb(self, first: Array, block: Block, active: Array) -> None:
@@ -103,7 +108,7 @@ class Iteration:
             self._apply_tolerance(self.stop_by, first, block, norms, kept)
         trace.advance(block, first, kept)
         rows = kept.max()
-        self.recorder.add(block.x[:rows], block.values[:rows], norms[:rows])
+        self.recorder.add(int(first[0]), block.x[:rows], block.values[:rows], norms[:rows])
         if trace.steps.max() + TAIL > self.max_steps:
             trace.extend_tail(block, norms, kept)
         if rows:

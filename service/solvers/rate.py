@@ -32,6 +32,8 @@ def suggest(problem: Problem, iteration: Iteration, endings: list[Ending], rates
     change = np.abs(trace.gradient - trace.start_gradient).max(axis=0)
     slow = (2 * change < np.abs(trace.start_gradient).max(axis=0)) & (trace.steps > 0)
     slow &= [ending is Ending.ON_THE_WAY or ending is Ending.CRAWLING for ending in endings]
+    # On a large model, the search for a rate would take several times as long as a short run did.
+    slow &= problem.objective.work <= MAX_EXPLORING_WORK or iteration.max_steps >= 10 * POWER_ITERATIONS
     large = np.array([ending in _TOO_LARGE for ending in endings])
     suggestions = np.full(len(rates), np.nan)
     (runs,) = (slow | large).nonzero()
@@ -87,7 +89,7 @@ def _two_digits(rates: Array) -> Array:
 def _trial(problem: Problem, like: Iteration, starts: Array, rates: Array) -> Array:
     """The last value at each rate; NaN unless the run is still going down then, or has arrived."""
     lr = {"lr": rates if len(rates) > 1 else np.array(rates[0])}
-    solver = FixedStep(problem, RULES["gd"], lr, starts, like.max_steps, may_stop=bool(like.stop_by))
+    solver = FixedStep(problem, RULES["gd"], lr, starts, like.max_steps, wanted_every=int(bool(like.stop_by)))
     with budget.unreported():
         trace = Iteration(solver, like.max_steps, stop_by=like.stop_by).run()
     if (trace.stop == Stop.TIME).any():

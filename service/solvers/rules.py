@@ -50,10 +50,19 @@ def adam(s: Settings, g: Any, m: Any, v: Any, weight1: Any, weight2: Any) -> Upd
 
 RULES = {
     "gd": Rule(gd),
-    "momentum": Rule(momentum, options={"momentum": 0.9}, per_variable=1),
-    "nesterov": Rule(nesterov, options={"momentum": 0.9}, per_variable=1),
-    "adagrad": Rule(adagrad, options={"eps": 1e-10}, per_variable=1),
-    "rmsprop": Rule(rmsprop, options={"decay": 0.99, "eps": 1e-8}, per_variable=1),
-    "adam": Rule(adam, 0.001, {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}, per_variable=2, per_run=2),
+    "momentum": Rule(momentum, options={"momentum": 0.9}, per_variable=("velocity",)),
+    "nesterov": Rule(nesterov, options={"momentum": 0.9}, per_variable=("velocity",)),
+    "adagrad": Rule(adagrad, options={"eps": 1e-10}, per_variable=("squares",), never_negative=("squares",)),
+    "rmsprop": Rule(
+        rmsprop, options={"decay": 0.99, "eps": 1e-8}, per_variable=("squares",), never_negative=("squares",)
+    ),
+    "adam": Rule(
+        adam,
+        0.001,
+        {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8},
+        per_variable=("m", "v"),
+        per_run=("weight1", "weight2"),
+        never_negative=("v", "weight1", "weight2"),
+    ),
     "newton": Rule(gd, 1.0, second_order=True),
 }

@@ -8,6 +8,7 @@ import numpy as np
 
 from service import budget
 from service.arrays import Array
+from service.kernels.training import Minibatches, RateSchedule, Training
 from service.problem.problem import Problem
 from service.solvers import auto, rate
 from service.solvers.fixed_step import FixedStep
@@ -25,15 +26,20 @@ class Setup:
     optimizer: str
     start: Array
     settings: Mapping[str, float]  # lr and every option
+    rate_schedule: RateSchedule | None = None  # in place of lr
+    step: int = 0  # steps taken in earlier requests
+    memory: Array | None = None  # the rule's, after those
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """When the runs of a request stop, and which steps they keep."""
+    """When the runs of a request stop, which rows their steps see, and what is kept of them."""
 
     steps: int | None = None
     tolerance: float | None = None
     thinning: Thinning = NO_HISTORY
+    minibatches: Minibatches | None = None
+    keeps_memory: bool = False
 
     def steps_for(self, optimizer: str) -> int:
         default = auto.DEFAULT_STEPS if optimizer == "auto" else DEFAULT_STEPS
@@ -41,14 +47,14 @@ class Schedule:
 
 
 def run_all(problem: Problem, schedule: Schedule, setups: Sequence[Setup]) -> list[Run]:
-    groups: dict[str, list[int]] = {}
+    groups: dict[tuple[str, int], list[int]] = {}
     for index, setup in enumerate(setups):
-        groups.setdefault(setup.optimizer, []).append(index)
-    if groups.keys() != {"auto"} and not schedule.tolerance:
+        groups.setdefault((setup.optimizer, setup.step), []).append(index)
+    if groups.keys() != {("auto", 0)} and not schedule.tolerance:
         schedule.thinning.refuse_if_past(schedule.steps_for("gd"))
     runs: dict[int, Run] = {}
     try:
-        for optimizer, indices in groups.items():
+        for (optimizer, _), indices in groups.items():
             if optimizer != "auto":
                 runs.update(zip(indices, _run_batch(problem, schedule, [setups[i] for i in indices]), strict=True))
                 continue
@@ -61,6 +67,8 @@ def run_all(problem: Problem, schedule: Schedule, setups: Sequence[Setup]) -> li
         waiting = [index for index in range(len(setups)) if index not in runs]
         starts = [Setup("gd", setups[index].start, {"lr": 0.0}) for index in waiting]
         runs.update(zip(waiting, _run_batch(problem, schedule, starts), strict=True))
+        for index in waiting:
+            runs[index].memory = setups[index].memory
     return [runs[index] for index in range(len(setups))]
 
 
@@ -76,14 +84,30 @@ def _run_batch(problem: Problem, schedule: Schedule, setups: Sequence[Setup]) ->
     starts = np.ascontiguousarray(np.array([setup.start for setup in setups]).T)
     columns = {name: [setup.settings[name] for setup in setups] for name in setups[0].settings}
     settings = {name: np.array(column if len(set(column)) > 1 else column[0]) for name, column in columns.items()}
-    judge = Judge(problem.exact, auto.explore, tolerance or TOLERANCE, rule.second_order)
-    solver = FixedStep(problem, rule, settings, starts, steps, schedule.thinning.every != 0, bool(tolerance))
+    training = _training(schedule, setups, rule.memory_size(len(starts)))
+    sampled = problem.objective if schedule.minibatches else None
+    judge = Judge(problem.exact, auto.explore, tolerance or TOLERANCE, rule.second_order, sampled)
+    wanted_every = 1 if tolerance or schedule.thinning.every is None else schedule.thinning.every
+    solver = FixedStep(problem, rule, settings, starts, steps, wanted_every, training)
     iteration = Iteration(solver, steps, schedule.thinning, judge if tolerance else None)
-    iteration.run()
+    memory = iteration.run().memory
     runs = iteration.results(judge)
-    if optimizer == "gd" and any(run.ending.status != "converged" for run in runs):
+    if schedule.keeps_memory and memory is not None:
+        for run, column in zip(runs, memory.T, strict=True):
+            run.memory = column
+    is_plain = optimizer == "gd" and not (training.schedules or training.minibatches)
+    if is_plain and any(run.ending.status != "converged" for run in runs):
         with contextlib.suppress(budget.OutOfTimeError):
             rates = rate.suggest(problem, iteration, [run.ending for run in runs], np.array(columns["lr"]))
             for index in np.flatnonzero(rates > 0).tolist():
                 runs[index].suggested_lr = float(rates[index])
     return runs
+
+
+def _training(schedule: Schedule, setups: Sequence[Setup], memory_size: int) -> Training:
+    rates = [setup.rate_schedule for setup in setups]
+    memory = np.zeros((memory_size, len(setups)))
+    for run, setup in enumerate(setups):
+        if setup.memory is not None:
+            memory[:, run] = setup.memory
+    return Training(rates if any(rates) else (), schedule.minibatches, setups[0].step, memory, schedule.keeps_memory)

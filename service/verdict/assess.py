@@ -7,6 +7,7 @@ import numpy as np
 
 from service import budget
 from service.arrays import Array
+from service.kernels.objective import Objective
 from service.problem import curvature as curvatures
 from service.problem.problem import Problem
 from service.problem.scales import Scales
@@ -29,6 +30,7 @@ class Judge:
     explore: Explore
     tolerance: float = TOLERANCE
     newton: bool = False  # the runs take Newton's steps, which climb as readily as they descend
+    sampled: Objective | None = None  # the function of all the rows, if each step saw only a mini-batch
     _explored: dict[bytes, Ending] = field(default_factory=dict)
 
     def assess(self, trace: Trace, evidence: Evidence | None) -> list[Ending]:
@@ -69,12 +71,13 @@ class Judge:
             resting = (SLIGHT * np.abs(move) <= self.tolerance * scales.extent).all(axis=0)
             found[~far] = self._test(x, scales, resting)[1]
         if (moving := found != Ending.MINIMUM).any():
-            described = np.array(trajectory.describe(self.problem, trace, runs[moving]))
+            describe = trajectory.describe_sampled if self.sampled else trajectory.describe
+            described = np.array(describe(self.problem, trace, runs[moving]))
             # A run that swings across a level point is not at rest there.
             swings = (described == Ending.OSCILLATING) | (described == Ending.OVERSHOOTING)
             found[moving] = np.where(swings | (found[moving] == Ending.ON_THE_WAY), described, found[moving])
         endings[runs] = found
-        if self.newton:
+        if self.newton and not self.sampled:
             self._blame_newton(trace, runs, endings)
 
     def _test(self, x: Array, scales: Scales, resting: Array) -> tuple[Array, Array]:
@@ -106,10 +109,16 @@ class Judge:
         """By the step to the lowest point along the gradient, which is never longer than Newton's and far cheaper."""
         objective = self.problem.objective
         slope = self.problem.bounds.project(x, objective.first_order(x)[1])
-        if self.problem.traits.has_corners or not 0 < slope @ slope < np.inf:
+        if not 0 < slope @ slope < np.inf:
             return 0.0
-        step = (slope @ slope) ** 1.5 / abs(slope @ objective.hessian_product(x, slope))
-        return float(step / (self.tolerance * np.linalg.norm(scales.extent + np.abs(x))))
+        allowed = self.tolerance * np.linalg.norm(scales.extent + np.abs(x))
+        if self.problem.traits.has_corners:
+            # Curvature says nothing of a corner ahead, but a lower value well beyond the tolerance does.
+            ahead = self.problem.bounds.clip(x - SIGNIFICANT * allowed * slope / np.linalg.norm(slope))
+            here = objective.value(x)
+            lower = objective.value(ahead) < here - RESOLUTION * abs(here)
+            return SIGNIFICANT / 2 if lower and np.linalg.norm(ahead - x) > 2 * allowed else 0.0
+        return float((slope @ slope) ** 1.5 / abs(slope @ objective.hessian_product(x, slope)) / allowed)
 
     def _compare(self, x: Array, scales: Scales) -> Ending:
         """Judge a point that derivatives cannot, by where `auto` goes from it."""

@@ -25,6 +25,7 @@ class Trace:
         self.stop = np.full(len(self.value), Stop.STEPS)
         self.steps = np.zeros(len(self.value), int)
         self.scales = Scales.at(self.start_x)
+        self.memory = None if start.memory is None else start.memory[0].copy()
         self.beyond = self.x.copy()  # the point that was not finite, or whose value was not
         self.tail_x, self.tail_values, self.tail_norms = start.x[:0], start.values[:0], start.values[:0]
 
@@ -36,6 +37,14 @@ class Trace:
         self.x[:, runs] = block.x[last, :, runs].T
         self.value[runs] = block.values[last, runs]
         self.gradient[:, runs] = block.gradients[last, :, runs].T
+        if self.memory is not None and block.memory is not None:
+            self.memory[:, runs] = block.memory[last, :, runs].T
+
+    def revalue(self, values: Array, gradients: Array) -> None:
+        """Replace the last mini-batch's numbers by those of all the rows, unless some other row is undefined there."""
+        sound = np.isfinite(values)
+        self.value, self.gradient = np.where(sound, values, self.value), np.where(sound, gradients, self.gradient)
+        self.stop[~sound], self.beyond[:, ~sound] = Stop.NOT_FINITE, self.x[:, ~sound]
 
     def extend_head(self, block: Block, first: int) -> None:
         self.scales.reach = np.fmax(self.scales.reach, np.fmax.reduce(np.abs(block.x[: HEAD - first] - self.start_x)))

@@ -4,7 +4,7 @@ import numpy as np
 
 from service.arrays import Array
 from service.problem.problem import Problem
-from service.tolerances import IMPRECISE, RESOLUTION, RUNAWAY, SIGNIFICANT, SLIGHT
+from service.tolerances import GROWTH, IMPRECISE, RESOLUTION, RUNAWAY, SIGNIFICANT, SLIGHT
 from service.verdict import probes
 from service.verdict.endings import Ending
 from service.verdict.trace import TAIL_POINTS, Trace
@@ -54,6 +54,17 @@ def describe(problem: Problem, trace: Trace, runs: Array) -> list[Ending]:
         } | signs
     endings = list(signs)
     return [endings[choice] for choice in np.array(list(signs.values())).argmax(axis=0).tolist()]
+
+
+def describe_sampled(_: Problem, trace: Trace, runs: Array) -> list[Ending]:
+    """Mini-batches swing from step to step by their nature, so only the values over all the rows tell anything."""
+    first, last = trace.start_value[runs], trace.value[runs]
+    span = np.abs(first) + np.abs(trace.second_value[runs] - first)
+    signs = [last - first > GROWTH * span, last > first + RESOLUTION * np.abs(first)]
+    return [
+        Ending.OVERSHOOTING if grew else Ending.CLIMBED if rose else Ending.TRAINING
+        for grew, rose in zip(*signs, strict=True)
+    ]
 
 
 def _is_gaining(values: Array, swing: Array) -> Array:

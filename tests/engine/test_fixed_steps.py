@@ -7,10 +7,10 @@ import random
 import numpy as np
 import pytest
 
+from service.kernels.native import machine, steps
 from service.kernels.stepping import Stepper
-from service.kernels.unrolled import Unrolled
 from service.limits import LIMITS
-from service.solvers.fixed_step import FixedStep
+from service.solvers import fixed_step
 from service.solvers.rules import RULES
 
 ROSENBROCK = "100*(y - x^2)^2 + (1 - x)^2"
@@ -115,16 +115,17 @@ def test_a_run_that_leapt_past_its_minimum_blames_the_rate(service):
     assert "suggested_lr" not in answer
 
 
-def test_the_unrolled_loop_serves_a_long_run(service, monkeypatch):
+@pytest.mark.skipif(not machine.host(), reason="machine code is switched off")
+def test_machine_code_serves_a_long_run(service, monkeypatch):
     monkeypatch.delattr(Stepper, "evaluate")
-    assert service.descent("x^2 + sin(y)", [1, 2], lr=0.1, step_num=500)["status"] == "converged"
+    assert service.descent("x^2 + sin(y)", [1, 2], lr=0.1, step_num=5000)["status"] == "converged"
 
 
-def test_a_sweep_with_no_history_goes_by_without_values(service, monkeypatch):
-    taken, take = [], Unrolled.take
-    monkeypatch.setattr(Unrolled, "take", lambda stepper, count: taken.append(count) or take(stepper, count))
-    service.descent("x^2", 1, runs=[{"lr": 0.1}, {"lr": 0.2}], step_num=5000, history_every=0)
-    assert 0 < sum(taken) < 100
+def test_a_sweep_with_no_history_goes_by_unrecorded(service, monkeypatch):
+    taken, take = [], Stepper.take
+    monkeypatch.setattr(Stepper, "take", lambda stepper, count: taken.append(count) or take(stepper, count))
+    service.descent("x^2", 1, runs=[{"lr": 0.1}, {"lr": 0.2}] * 50, step_num=5000, history_every=0)
+    assert 0 < sum(taken) < 400
 
 
 def test_no_rate_is_suggested_where_there_is_no_minimum(service):
@@ -180,11 +181,15 @@ def test_settings_that_cannot_be_run_are_refused(service, settings, pointer):
 
 
 def step_by_step(monkeypatch):
-    def plain(solver):
-        solver.may_skip, solver.count = False, 7
-        return solver.plain
+    monkeypatch.setattr(steps.NativeStepper, "run", Stepper.run)
+    monkeypatch.setattr(fixed_step, "MIN_SKIPPED", math.inf)
 
-    monkeypatch.setattr(FixedStep, "_choose_stepper", plain)
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Compile and skip however short the run is."""
+    monkeypatch.setattr(steps, "STEP_SECONDS", 1)
+    monkeypatch.setattr(fixed_step, "MIN_SKIPPED", 1)
 
 
 def random_request(rng):
@@ -205,17 +210,43 @@ def random_request(rng):
     }
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_the_fast_paths_give_the_same_answer_to_the_bit(service, monkeypatch, seed):
+@pytest.mark.parametrize("seed", range(60))
+def test_blocks_and_skips_do_not_change_a_bit(service, monkeypatch, eager, seed):
     request = random_request(random.Random(seed))
-    fast = service.ask("/descent", **request)
+    skipping = service.ask("/descent", **request)
+    monkeypatch.setattr(fixed_step, "MIN_SKIPPED", math.inf)
+    monkeypatch.setattr(fixed_step, "FIRST_BLOCK_STEPS", 7)
+    monkeypatch.setattr(fixed_step, "MAX_GROWTH", 1)
+    assert service.ask("/descent", **request) == skipping
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_both_back_ends_give_the_same_steps_and_verdicts_on_stable_runs(service, monkeypatch, eager, seed):
+    rng = random.Random(seed)
+    request = random_request(rng) | {"maximize": False}
+    text, start = rng.choice(
+        [
+            ("cosh(x - y/2) + k*y^2 + erf(x)", request["init_x"]),
+            ("cbrt(x + 9) + x^2 + where(y > -9, log(y + 9)^2, 0) + k*y^2", request["init_x"]),
+            ("sum((x - k)^2) + sum(sin(x[1:] - x[:-1]))/4 + cosh(y - mean(x))", {"x": [1, 2, 0.5, 1, 2], "y": 1}),
+            ("sum(tanh(x @ x.T))/9 + sum((x - 1)^2) + y^2", {"x": [[1, 0.2], [0.3, 0.4], [2, 1]], "y": 1}),
+        ]
+    )
+    # Round a minimum, the adaptive rules swing with a growing error.
+    slowing = 1 if request["optimizer"] in ("gd", "momentum", "nesterov") else 1e-4
+    rates = [{"lr": slowing * rng.uniform(0.001, 0.1)} for _ in request["runs"][:30]]
+    request |= {"function": text, "init_x": start, "runs": rates}
+    compiled = service.ask("/descent", **request)["runs"]
     step_by_step(monkeypatch)
-    assert service.ask("/descent", **request) == fast
+    for ours, theirs in zip(compiled, service.ask("/descent", **request)["runs"], strict=True):
+        assert (ours["status"], ours["steps"]) == (theirs["status"], theirs["steps"])
+        for name in start:
+            np.testing.assert_allclose(ours["x"][name], theirs["x"][name], rtol=1e-11, atol=1e-13)
 
 
 @pytest.mark.parametrize("optimizer", ["gd", "nesterov", "adam"])
 @pytest.mark.parametrize("size", [1, 3, 9])
-def test_the_fast_path_keeps_the_bits_of_any_number_of_variables(service, monkeypatch, optimizer, size):
+def test_a_lone_run_on_scalars_has_the_same_bits_in_machine_code(service, monkeypatch, eager, optimizer, size):
     text = " + ".join(f"cosh(x{i} - x{(i + 1) % size}/2)" for i in range(size))
     request = {"init_x": {f"x{i}": 1 + i / 7 for i in range(size)}, "optimizer": optimizer, "lr": 0.01, "step_num": 150}
     fast = service.ask("/descent", text, **request)

@@ -38,7 +38,7 @@ def both(monkeypatch):
     """Evaluates something of an objective by machine code, however small it is, and by numexpr."""
     runs, run = [], kernel.Kernel.run
     monkeypatch.setattr(kernel.Kernel, "run", lambda *arguments: runs.append(1) or run(*arguments))
-    monkeypatch.setattr(evaluators, "SAVED_SECONDS", 1e9)
+    monkeypatch.setattr(kernel, "SAVED_SECONDS", 1e9)
     monkeypatch.setattr(evaluators, "LONG_ARRAY", 0)
 
     def evaluate(text, point, data, ask, host=HOST, compiles=True):

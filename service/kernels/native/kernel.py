@@ -31,6 +31,10 @@ SLICE_SECONDS = 0.005
 COMPILE_SECONDS, COMPILE_OPERATION_SECONDS, OPTIMISING = 1e-3, 20e-6, 4
 # Measured, for one number in a vector: arithmetic, a function of the C library, any other, and a term of a product.
 ARITHMETIC_SECONDS, FUNCTION_SECONDS, SPECIAL_SECONDS, PRODUCT_SECONDS = 1e-10, 1.5e-9, 5e-8, 5e-11
+# What machine code saves over numexpr on an element-wise result.
+SAVED_SECONDS = 4e-10
+# A narrower batch would leave most lanes idle.
+MIN_LANES = 4
 # An engine with its pages of code and constants, and the text and code of an operation.
 BYTES_PER_KERNEL, BYTES_PER_OPERATION = 40_000, 500
 
