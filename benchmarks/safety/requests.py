@@ -126,7 +126,7 @@ HOSTILE: dict[str, Case] = {
     ),
     "500 arrays of 9 million": case(
         "/gradient",
-        "+".join(f"norm(sin(x*a*b+{k}))" for k in range(500)),
+        "+".join(f"norm(sin(x*(a@b)+{k}))" for k in range(500)),
         lambda: {"at": 1, "data": {"a": [[1]] * 3000, "b": [ramp(3000)]}},
     ),
     "32 MB of tiny lists": ("/gradient", filled(b'"at":[', b"[1]", 8 * 10**6, b"]")),
