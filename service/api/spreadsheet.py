@@ -19,7 +19,6 @@ from service.endpoints.requests import DescentRequest
 from service.endpoints.setups import first_start
 from service.limits import NUMBERS_PER_NAME, enforce
 
-_OWN_COLUMNS = frozenset(["run", "step", "value", "gradient_norm"])
 _FIT_COLUMNS = ["group", "parameter", "value", "standard_error", "low", "high", "status"]
 # Where a formula could begin. Some regions' spreadsheets also split a line at semicolons.
 _FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[ "]*[-+=@＝＋－＠])""")
@@ -34,19 +33,28 @@ def history_csv(endpoint: Callable[[Any], AbstractContextManager[Any]], request:
 
 
 def _history_table(result: DescentResult) -> bytes:
-    request, labels = result.request, result.layout.labels()
+    scheduled = any(run.rates is not None for run in result.runs)
     tables = []
     for index, run in enumerate(result.runs):
         history = run.known_steps()
-        columns = [history.step, history.x, history.value, history.gradient_norm]
-        tables.append(np.column_stack([np.full(len(history.step), index), *columns] if request.runs else columns))
-    names = ["run"] * bool(request.runs) + ["step", *map(_column_name, labels), "value", "gradient_norm"]
-    return _text_rows([names]) + _number_rows(np.vstack(tables))
+        before = {"run": np.full(len(history.step), index)} if result.request.runs else {}
+        before["step"] = history.step
+        after = {"value": history.value, "gradient_norm": history.gradient_norm}
+        if scheduled:
+            after["lr"] = np.full(len(history.step), run.lr, float) if run.rates is None else run.rates
+        after |= {_as_text(f"track.{name}"): values for name, values in (run.track or {}).items()}
+        tables.append(np.column_stack([*before.values(), history.x, *after.values()]))
+    taken = {"run", *before, *after}
+    # A formula in a cell starts with a sign or a space, so a name that starts with a letter is safe.
+    variables = [
+        label if (label[0].isalpha() or label[0] == "_") and label not in taken else f"x.{label}"
+        for label in result.layout.labels()
+    ]
+    return _text_rows([[*before, *variables, *after]]) + _number_rows(np.vstack(tables))
 
 
-def _column_name(label: str) -> str:
-    """A formula in a cell starts with a sign or a space, so a name that starts with a letter is safe."""
-    return label if (label[0].isalpha() or label[0] == "_") and label not in _OWN_COLUMNS else f"x.{label}"
+def _as_text(text: str) -> str:
+    return _FORMULA_START.sub(r"\1'", text)
 
 
 def parameters_csv(endpoint: Callable[[Any], AbstractContextManager[Any]], request: FitRequest) -> bytes:
@@ -57,7 +65,7 @@ def parameters_csv(endpoint: Callable[[Any], AbstractContextManager[Any]], reque
 def _parameter_rows(result: FitResult) -> Iterator[list[object]]:
     names, fitted = result.labels, {group.label: group for group in result.groups}
     for label in result.data.labels or fitted:
-        cell = _FORMULA_START.sub(r"\1'", label) if isinstance(label, str) else label
+        cell = _as_text(label) if isinstance(label, str) else label
         # A group with no complete row was never fitted.
         status, table = "undefined", np.full((len(names), 4), np.nan)
         if group := fitted.get(label):

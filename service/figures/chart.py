@@ -112,15 +112,15 @@ class Chart:
 
 
 def cells(view: View, count: int, shared_x: bool = False) -> list[tuple[float, float, float, float]]:
-    """The left, bottom, width and height of each of one or two panels, as fractions of the room for all."""
+    """The left, bottom, width and height of each panel, as fractions of the room for all."""
     if count == 1:
         return [(0, 0, 1, 1)]
     if shared_x:
         return [(0, 1 - UPPER_SHARE, 1, UPPER_SHARE), (0, 0, 1, 1 - UPPER_SHARE)]
-    rest = 1 - FIRST_SHARE
+    rest, share = 1 - FIRST_SHARE, 1 / (count - 1)
     if view.height > view.width:
-        return [(0, rest, 1, FIRST_SHARE), (0, 0, 1, rest)]
-    return [(0, 0, FIRST_SHARE, 1), (FIRST_SHARE, 0, rest, 1)]
+        return [(0, rest, 1, FIRST_SHARE), *((share * index, 0, share, rest) for index in range(count - 1))]
+    return [(0, 0, FIRST_SHARE, 1), *((FIRST_SHARE, 1 - share * index, rest, share) for index in range(1, count))]
 
 
 def panel_shape(view: View, count: int) -> float:

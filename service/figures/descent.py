@@ -1,5 +1,6 @@
 """The chart of /descent: where the runs went, beside how the value fell."""
 
+import functools
 from operator import attrgetter
 
 import numpy as np
@@ -15,6 +16,7 @@ from service.figures.chart import (
     GREY,
     INK,
     MOST_NAMED_NUMBERS,
+    TITLE_HEIGHT,
     Caption,
     Chart,
     Dots,
@@ -30,6 +32,8 @@ from service.figures.trails import Trail, framed, trails_of
 
 # Room beyond the end of a run, as a fraction of the way travelled, so that a minimum is seen from all sides.
 ROOM = 0.35
+# The least width and height in pixels of a panel after the first, with its labels.
+SMALL_PANEL = (240, 150)
 
 
 def chart(result: DescentResult, view: View) -> Chart:
@@ -42,11 +46,20 @@ def chart(result: DescentResult, view: View) -> Chart:
         trails[0].label = ""
     if not first and result.layout.size <= 2:
         first = _path_panel(sampler, result, trails, view)
-    panels = [progress_panel(trails, "value", attrgetter("value"), None if first else view)]
-    panels = (
-        [first, *panels] if first else [*panels, progress_panel(trails, "gradient norm", attrgetter("gradient_norm"))]
-    )
+    panels = [
+        *([first] if first else []),
+        progress_panel(trails, "value", attrgetter("value"), None if first else view),
+    ]
+    room = view.width / SMALL_PANEL[0] if view.height > view.width else (view.height - TITLE_HEIGHT) / SMALL_PANEL[1]
+    for name in list(trails[-1].others)[: int(room) + 1 - len(panels)]:
+        panels.append(progress_panel(trails, name, functools.partial(_other, name)))
+    if len(panels) == 1:
+        panels.append(progress_panel(trails, "gradient norm", attrgetter("gradient_norm")))
     return Chart(request.function, _verdict(result), panels)
+
+
+def _other(name: str, trail: Trail) -> Array:
+    return trail.others[name]
 
 
 def _verdict(result: DescentResult) -> str:

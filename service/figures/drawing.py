@@ -213,5 +213,5 @@ def _label_axis(
         x, y = [place, -(8 if upright else 20) / depth][order]
         axes.text(x, y, _fitted(text, 200), **beside)
     x, y = [0.5, -label_offset / depth][order]
-    label = _fitted(axis.label, max(length, 120))
+    label = _fitted(axis.label, max(length, 145))
     axes.text(x, y, label, ha="center", rotation=90 * upright, rotation_mode="anchor", size=TEXT_POINTS + 1)

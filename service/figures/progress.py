@@ -1,4 +1,4 @@
-"""A panel of the value, or of the gradient's norm, against the step."""
+"""A panel of the value, or of another quantity, against the step."""
 
 from collections.abc import Callable
 
@@ -50,7 +50,7 @@ def _vertical_axis(numbers: Array, label: str) -> tuple[Axis, Callable[[Array], 
         zero = float(exponents.min() - 0.15 * np.ptp(exponents))
 
         def exponent(values: Array) -> Array:
-            return np.where(values > 0, np.log10(values), zero)
+            return np.where(values <= 0, zero, np.log10(values))
 
         return Axis(Span.holding(exponent(numbers)), label, "log", zero=None if numbers.all() else zero), exponent
     if numbers.size and np.abs(numbers).max() / WIDE_RANGE**2 > max(abs(numbers[0]), 1):

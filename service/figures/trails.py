@@ -27,6 +27,7 @@ class Trail:
     x: Array  # a row for each step; for many variables, only the first step and the last
     value: Array
     gradient_norm: Array
+    others: dict[str, Array]  # further quantities at each step, by their labels
     slope: Array  # the gradient at the end
     colour: str
     label: str
@@ -94,6 +95,7 @@ def _trail(run: RunRecord, colour: str, label: str, faint: bool = False) -> Trai
         x=x[rows] if x.shape[1] <= 2 else x[[0, -1]],
         value=history.value[rows],
         gradient_norm=history.gradient_norm[rows],
+        others={name: values[rows] for name, values in (run.track or {}).items()},
         slope=run.gradient,
         colour=colour,
         label=label,

@@ -296,3 +296,13 @@ def test_a_backdrop_past_a_limit_is_left_out_and_said_to_be(chart, monkeypatch):
 def test_any_range_has_distinct_ticks(low, high):
     texts = list(Axis(Span.between(low, high), "").ticks(6).values())
     assert len(set(texts)) == len(texts) >= 2
+
+
+def test_tracked_values_have_panels_as_far_as_there_is_room(chart):
+    request = {"function": "x**2", "init_x": 8, "lr": "0.25 + 0*step", "step_num": 3}
+    track = {"twice": "2*x", "b": "x", "c": "x"}
+    panels = chart("/descent", **request, track=track).panels
+    assert [panel.y.label for panel in panels] == ["value", "value", "twice", "b"]
+    assert of_kind(panels[2], Line)[0].y.tolist() == [16, 8, 4, 2]
+    assert of_kind(panels[2], Line)[0].label == "gd, lr 0.25 + 0*step"
+    assert len(chart("/descent", **request, track=track, view={"height": 900}).panels) == 5

@@ -59,3 +59,11 @@ def test_an_infinite_slope_is_an_empty_cell(client):
 
 def test_names_beyond_ascii_come_with_a_byte_order_mark(client):
     assert download(client, {"function": "θ**2", "init_x": 1}).startswith("\ufeffstep,θ,".encode())
+
+
+def test_a_schedule_and_tracked_values_have_columns(client):
+    request = {"function": "lr**2", "init_x": 8, "step_num": 2, "track": {"=twice;=1": "2*lr"}}
+    rows = table(client, request | {"runs": [{"lr": "0.25/(1 + step)"}, {"lr": 0.5}, {"optimizer": "auto"}]})
+    assert rows[0] == ["run", "step", "x.lr", "value", "gradient_norm", "lr", "track.=twice;'=1"]
+    assert [row[-2:] for row in rows[1:3] + rows[4:6]] == [["0.25", "16"], ["0.125", "8"], ["0.5", "16"], ["0.5", "0"]]
+    assert rows[7][-2:] == ["", "16"]
