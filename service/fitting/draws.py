@@ -159,6 +159,8 @@ class _Walk:
             for arg in node.args[:0:-1]:
                 self.visit(arg, target)
             self.visit(node.args[0], Target(self.nothing, self.nothing))
+        elif len(node.args) > 1 and node.op in OPERATIONS:
+            self.assign_alike(node)
         else:
             for arg in reversed(node.args):
                 self.visit(arg, self.for_argument(node, target))
@@ -240,9 +242,32 @@ class _Walk:
             level = np.where(self.chance(0.7), np.log(np.abs(target.level)) / rate, np.nan)
             self.visit(exponent, Target(self.between(0.1, 30) / np.abs(rate), level))
 
+    def assign_alike(self, node: Node) -> None:
+        """The arguments of a function such as voigt(x - m, sigma, gamma) often have one unit."""
+
+        def assign_others() -> None:
+            first = self.value(node.args[0])
+            size = np.abs(first[0] if first.ndim == 2 else first)
+            size = np.where(self.chance(0.8) & (size > 0), size, 1)
+            for arg in node.args[1:]:
+                self.visit(arg, Target(size * self.between(0.1, 3), self.nothing))
+
+        self.pending.append(assign_others)
+        self.visit(node.args[0], Target(self.between(0.1, 30), self.nothing))
+
+    @functools.cached_property
+    def units(self) -> Array:
+        """For a parameter with no target: 1, the observation, or a predictor's value or span, or their inverses."""
+        columns = [self.at_rows(self.stack.data[node.param]) for node in self.model.predictors if len(node.shape) == 1]
+        sizes = [size for column in columns[:4] for size in (np.abs(column[0]), np.ptp(column, axis=0) / 5)]
+        units = np.array([*sizes, *(1 / size for size in sizes), np.abs(self.at_rows(self.stack.observed)[0])])
+        return np.where((units > 0) & (units < np.inf), units, 1)
+
     def set_parameter(self, node: Node, target: Target) -> None:
         position = self.positions[node]
-        wild = np.exp(self.rng.standard_normal(self.count) * np.where(self.chance(0.7), 1.5, 9))
+        wild = np.exp(self.rng.standard_normal(self.count) * np.where(self.chance(0.8), 1.5, 9))
+        unit = self.units[self.rng.integers(len(self.units), size=self.count), np.arange(self.count)]
+        wild *= np.where(self.chance(0.5), unit, 1)
         tame = ~self.chance(WILD_SHARE)
         size = np.where(tame & (target.size > 0) & (target.size < np.inf), target.size, wild)
         signed = np.where(self.chance(NEGATIVE_SHARE), -size, size)

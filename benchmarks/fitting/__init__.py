@@ -1,0 +1,1 @@
+"""Measurements of /fit: `python -m benchmarks.fitting --help`."""
