@@ -31,7 +31,11 @@ MODELS: dict[str, tuple[str, Any, str]] = {
     "two sites": ("A*x/(K + x) + B*x/(L + x)", "log", "A .5 2 Y; K .002 .006 X; B .5 2 Y; L .1 .3 X"),
     "Hill": ("b + (t - b)/(1 + (K/x)**n)", "log", "b 0 .3 Y; t 1 2 Y; K .01 .1 X; n .7 4 1"),
     "log dose": ("b + (t - b)/(1 + 10**((m - x)*h))", (-10, -3), "b 0 .3 Y; t 1 2 Y; m -8 -5 1; h .6 2 1"),
-    "tight binding": ("A*((P + x + K) - sqrt((P + x + K)**2 - 4*P*x))/(2*P)", "even", "A .5 2 Y; P .1 .4 X; K .02 .08 X"),
+    "tight binding": (
+        "A*((P + x + K) - sqrt((P + x + K)**2 - 4*P*x))/(2*P)",
+        "even",
+        "A .5 2 Y; P .1 .4 X; K .02 .08 X",
+    ),
     "Gompertz": ("A*exp(-exp(-k*(x - m)))", "offset", "A .5 2 Y; k 5 20 1/X; m .2 .6 O"),
     "Richards": ("A/(1 + v*exp(-k*(x - m)))**(1/v)", "even", "A .5 2 Y; v .4 3 1; k 10 25 1/X; m .3 .6 X"),
     "double logistic": (
@@ -46,7 +50,11 @@ MODELS: dict[str, tuple[str, Any, str]] = {
     "Vogel-Fulcher": ("exp(A + B/(x - T))", (300, 420), "A -8 -2 1; B 400 900 1; T 120 200 1"),
     "Planck": ("A/x**5/(exp(6.626e-34*2.998e8/(x*1.381e-23*T)) - 1)", (3e-7, 3e-6), "A .5 2 Y; T 2500 7000 1"),
     "Steinhart-Hart": ("1/(a + b*log(x) + c*log(x)**3)", (500, 1e5), "a 1e-3 1.4e-3 1; b 2e-4 3e-4 1; c 1e-7 9e-7 1"),
-    "Lorentzian": ("a/(1 + ((x - m)/w)**2) + b + c*x", "dense", "a .5 2 Y; m .2 .8 O; w .01 .1 X; b 0 1 Y; c -.3 .3 Y/X"),
+    "Lorentzian": (
+        "a/(1 + ((x - m)/w)**2) + b + c*x",
+        "dense",
+        "a .5 2 Y; m .2 .8 O; w .01 .1 X; b 0 1 Y; c -.3 .3 Y/X",
+    ),
     "narrow peak": ("a*exp(-(x - m)**2/(2*s**2)) + c", "dense", "a -2 -.5 Y; m .1 .9 O; s .006 .02 X; c 2 3 Y"),
     "three Gaussians": (
         "a*exp(-((x - m)/s)**2) + b*exp(-((x - n)/u)**2) + c*exp(-((x - p)/v)**2) + d",
@@ -65,7 +73,11 @@ MODELS: dict[str, tuple[str, Any, str]] = {
         "a .5 2 Y; s .02 .05 X; t .05 .15 X; m .2 .4 O",
     ),
     "log-normal": ("a/x*exp(-(log(x) - m)**2/(2*s**2))", (0.5, 60), "a .5 2 Y; m 1.5 3 1; s .2 .7 1"),
-    "Fano": ("a*(q + (x - m)/g)**2/(1 + ((x - m)/g)**2) + c", "dense", "a .3 1 Y; q .5 3 1; m .3 .7 O; g .02 .08 X; c 0 1 Y"),
+    "Fano": (
+        "a*(q + (x - m)/g)**2/(1 + ((x - m)/g)**2) + c",
+        "dense",
+        "a .3 1 Y; q .5 3 1; m .3 .7 O; g .02 .08 X; c 0 1 Y",
+    ),
     "sine": ("a*sin(2*pi*f*x + p) + c", "dense", "a .5 2 Y; f 1 40 1/X; p -3 3 1; c -1 1 Y"),
     "period": ("a*cos(2*pi*(x - m)/T) + b*x + c", "dense", "a .5 2 Y; m 0 .1 O; T .04 .4 X; b -1 1 Y/X; c 0 1 Y"),
     "two tones": (
@@ -163,7 +175,11 @@ MODELS: dict[str, tuple[str, Any, str]] = {
         "even",
         "m .5 2 Y*X; p .1 .6 1/X; q 5 12 1/X",
     ),
-    "mortality": ("log(a + b*c**x + d*exp(-k*x))", (0, 95), "a 2e-4 8e-4 1; b 1e-5 5e-5 1; c 1.08 1.12 1; d .005 .03 1; k .3 .6 1"),
+    "mortality": (
+        "log(a + b*c**x + d*exp(-k*x))",
+        (0, 95),
+        "a 2e-4 8e-4 1; b 1e-5 5e-5 1; c 1.08 1.12 1; d .005 .03 1; k .3 .6 1",
+    ),
     "yield curve": (
         "a + b*(1 - exp(-x/t))/(x/t) + c*((1 - exp(-x/t))/(x/t) - exp(-x/t))",
         "log",
@@ -239,7 +255,9 @@ def generate(name: str, rng: np.random.Generator) -> Case:
     parts = [entry.split() for entry in entries.split(";")]
     plain = {name: rng.uniform(float(low), float(high)) for name, low, high, _ in parts}
     truth = {
-        name: (offset + plain[name]) * units["X"] if unit == "O" else plain[name] * numexpr.evaluate(unit, units | plain)
+        name: (offset + plain[name]) * units["X"]
+        if unit == "O"
+        else plain[name] * numexpr.evaluate(unit, units | plain)
         for name, _, _, unit in parts
     }
     case = Case(name, formula, x, x, {name: float(value) for name, value in truth.items()})

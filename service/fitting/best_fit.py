@@ -9,6 +9,7 @@ from service import budget
 from service.arrays import Array
 from service.fitting import residuals
 from service.fitting.levenberg import EXACT, NEGLIGIBLE_DAMPING, descend
+from service.fitting.periodic import without_aliases
 from service.fitting.projection import project
 from service.fitting.search import POOL_SIZE, Pool, search
 from service.fitting.stack import Stack
@@ -64,14 +65,19 @@ def _search(stack: Stack, pool: Pool, strategy: Strategy) -> None:
                 search(sample, pool, strategy.start, strategy.rng)
         if sample is stack:
             break
+    pool.x[:, 0] = without_aliases(stack, pool.x[:, 0], strategy.start)
+    pool.value[0] = project(sample, pool.x[:, 0])[1]
     pool.x[:, 0] = plainest(sample, pool, strategy.start)
 
 
 def _is_doubtful(stack: Stack, pool: Pool) -> Array:
     if not stack.model.observed:
         return np.asarray(~pool.settled[0])
-    pattern = residuals.serial_correlation(stack, stack.residuals(pool.x[:, 0]))[1]
-    return np.asarray(~pool.settled[0] | ~(pattern < CLEAR_PATTERN))
+    found = stack.residuals(pool.x[:, 0])
+    pattern = residuals.serial_correlation(stack, found)[1]
+    # A wave that is fast for the sample leaves no pattern in it.
+    hidden = bool(stack.model.angles) & ~residuals.explains_half(stack, found)
+    return np.asarray(~pool.settled[0] | ~(np.abs(pattern) < CLEAR_PATTERN) | hidden)
 
 
 def _sample(stack: Stack, size: int, rng: np.random.Generator) -> Stack:

@@ -14,6 +14,7 @@ import numpy as np
 from service import budget
 from service.arrays import Array
 from service.fitting.model import PERIODIC, Model
+from service.fitting.periodic import spectral_peaks
 from service.fitting.stack import Stack
 from service.formula.graph import Node
 from service.formula.operations import OPERATIONS
@@ -182,13 +183,16 @@ class _Walk:
             return Target(np.where(self.chance(0.5), self.between(0.01, 100), np.nan), self.nothing)
         return Target(self.between(0.1, 30), self.nothing)
 
+    @functools.cached_property
+    def peaks(self) -> Array:
+        return spectral_peaks(self.stack, self.misfit)
+
     def cycles(self) -> Array:
         """Over all the rows: up to the sampling limit, and often where the misfit has most power."""
         limit = np.maximum(self.stack.observations[self.fits] / 2, 1)
         share = self.rng.random(self.count)
         blind = np.where(self.chance(0.6), 0.1 * (10 * limit) ** share, limit * share)
-        peaks = _spectral_peaks(self.stack, self.misfit)
-        seen = peaks[(len(peaks) * self.rng.random(self.count) ** 2).astype(int), self.fits]
+        seen = self.peaks[(len(self.peaks) * self.rng.random(self.count) ** 2).astype(int), self.fits]
         # The square of a sine has twice its frequency.
         seen = (seen + self.rng.normal(0, 0.15, self.count)) * np.where(self.chance(0.2), 0.5, 1)
         return np.where(self.chance(0.5), blind, np.abs(seen))
@@ -291,22 +295,3 @@ def _root(target: Target, exponent: Array | float, signed: bool = True) -> Targe
     level = np.abs(target.level) ** (1 / exponent)
     odd = signed and exponent % 2 == 1
     return Target(target.size ** (1 / exponent), np.copysign(level, target.level) if odd else level, target.is_angle)
-
-
-def _spectral_peaks(stack: Stack, misfit: Array, count: int = 6, padding: int = 4) -> Array:
-    """For each fit, the strongest frequencies of the misfit along its main predictor, in cycles over all rows."""
-    rows, order = stack.model.rows, stack.orders[0]
-    columns = [stack.data[node.param] for node in stack.model.predictors if len(node.shape) == 1]
-    ordered = [np.take_along_axis(column, order, axis=0) for column in columns]
-    real = np.arange(rows)[:, None] < stack.observations
-    rising = [column for column in ordered if ((np.diff(column, axis=0) >= 0) | ~real[1:]).all()]
-    place = rising[0] if rising else np.broadcast_to(np.arange(rows)[:, None], order.shape)
-    # Rows are binned on a fine grid, so that they need not be evenly spaced.
-    fraction = np.nan_to_num((place - place[0]) / (place.max(axis=0) - place[0]))
-    grid = np.zeros((2 * rows + 1, stack.count))
-    values = np.nan_to_num(np.take_along_axis(misfit, order, axis=0), posinf=0, neginf=0) * real
-    np.add.at(grid, (np.rint(2 * rows * fraction).astype(int), np.arange(stack.count)), values)
-    power = np.abs(np.fft.rfft(grid, 2 * rows * padding, axis=0))[: rows * padding // 2 + 2]
-    summits = np.where((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]), power[1:-1], 0)
-    peaks: Array = (1 + np.argsort(-summits, axis=0)[:count]) / padding
-    return peaks

@@ -46,7 +46,7 @@ class Model:
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
-        return walk([self.residual])
+        return walk([self.residual, self.prediction])
 
     @functools.cached_property
     def work(self) -> int:
@@ -56,7 +56,7 @@ class Model:
     @functools.cached_property
     def reads(self) -> dict[Node, int]:
         """For each node, a bit for each parameter that it depends on."""
-        return self._reads([self.residual])
+        return self._reads([self.residual, self.prediction])
 
     def _reads(self, roots: Sequence[Node]) -> dict[Node, int]:
         bits = {node: 1 << position for position, node in enumerate(self.parameters)}
@@ -122,6 +122,10 @@ class Model:
         """The arguments of periodic functions that move with the parameters."""
         found = [node.args[0] for node in self.nodes if node.op in PERIODIC and self.reads[node]]
         return list(dict.fromkeys(found))
+
+    @functools.cached_property
+    def row_angles(self) -> list[Node]:
+        return [angle for angle in self.angles if angle.shape == (self.rows,)]
 
     @functools.cached_property
     def predictors(self) -> list[Node]:

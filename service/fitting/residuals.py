@@ -22,6 +22,11 @@ def centred(stack: Stack) -> Array:
     return residuals
 
 
+def explains_half(stack: Stack, residuals: Array) -> Array:
+    explained: Array = 2 * (residuals**2).sum(axis=0) <= (centred(stack) ** 2).sum(axis=0)
+    return explained
+
+
 def serial_correlation(stack: Stack, residuals: Array) -> tuple[Array, Array]:
     """The largest correlation of neighbours along any predictor, and how many standard deviations it is above noise.
 

@@ -96,8 +96,9 @@ def _patience(stack: Stack, x: Array, settled: Array, votes: Array) -> Array:
     doubtful = ~settled
     if model.observed:
         found = stack.residuals(x)
-        explained = (found**2).sum(axis=0) < 0.5 * (residuals.centred(stack) ** 2).sum(axis=0)
-        doubtful |= ~explained | ~(residuals.serial_correlation(stack, found)[1] < SUSPICIOUS)
+        doubtful |= ~residuals.explains_half(stack, found) | ~(
+            residuals.serial_correlation(stack, found)[1] < SUSPICIOUS
+        )
     # Where many descents agree, there is little left to find.
     return np.where(doubtful, 1 + size, 1 + size // 3) + (votes < 3) * np.where(doubtful, 2, 1)
 

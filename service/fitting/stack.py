@@ -104,13 +104,17 @@ class Stack:
         return lengths(self.observed * self.weights, 0)
 
     @functools.cached_property
-    def orders(self) -> list[Array]:
-        """The rows in order of each of a few predictors, the most varied first. Padding comes last."""
+    def abscissas(self) -> list[Array]:
+        """A few predictors, the most varied first; failing those, the rows' numbers."""
         columns = [self.data[node.param] for node in self.model.predictors if len(node.shape) == 1]
         if len(columns) > 1:
             columns.sort(key=lambda column: -len(np.unique(column[:2000, 0])))
-        keys = columns[:MAX_ORDERED_PREDICTORS] or [np.zeros((self.model.rows, self.count))]
-        return [np.where(self.weights > 0, key, np.inf).argsort(axis=0, kind="stable") for key in keys]
+        return columns[:MAX_ORDERED_PREDICTORS] or [np.indices((self.model.rows, self.count), float)[0]]
+
+    @functools.cached_property
+    def orders(self) -> list[Array]:
+        """The rows in order of each abscissa. Padding comes last."""
+        return [np.where(self.weights > 0, key, np.inf).argsort(axis=0, kind="stable") for key in self.abscissas]
 
     def evaluate(
         self, key: Hashable, outputs: Callable[[], Sequence[Node]], x: Array, direction: Array | None = None

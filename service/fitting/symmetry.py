@@ -1,6 +1,6 @@
 """Of fits that are equally good, choose the one nearest to the start, or else the plainest.
 
-Models hide symmetries: a width's sign, a phase's turns, an aliased frequency, the order of like terms. They are
+Models hide symmetries: a width's sign, a phase's turns, the order of like terms. They are
 found by trying such changes and keeping those that leave the value as it was.
 """
 
@@ -9,6 +9,7 @@ import itertools
 import numpy as np
 
 from service.arrays import Array
+from service.fitting.periodic import phase_turns
 from service.fitting.projection import project
 from service.fitting.search import Pool, margin
 from service.fitting.stack import Stack
@@ -28,14 +29,14 @@ def plainest(stack: Stack, pool: Pool, start: Array) -> Array:
         if not fits.size:
             break
         active, columns = stack.take(fits), np.arange(len(fits))
-        turns, is_phase = _turns(active, x[:, fits])
-        variants = np.hstack(_variants(active, x[:, fits], start, turns, is_phase))
+        turns = phase_turns(active, x[:, fits])
+        variants = np.hstack(_variants(active, x[:, fits], start, turns))
         members = np.tile(columns, variants.shape[1] // len(fits))
         every = active.take(members)
         variants, values = project(every, every.clip(variants))
         (equal,) = (values <= limit[fits][members]).nonzero()
         costs: Array = np.full(len(values), np.inf)
-        costs[equal] = _cost(every.take(equal), variants[:, equal], start, is_phase[:, members[equal]])
+        costs[equal] = _cost(every.take(equal), variants[:, equal], start, np.isfinite(turns)[:, members[equal]])
         costs = costs.reshape(-1, len(fits))
         best = costs.argmin(axis=0)
         changed = costs[best, columns] < costs[0] - 1e-10
@@ -44,21 +45,7 @@ def plainest(stack: Stack, pool: Pool, start: Array) -> Array:
     return x
 
 
-def _turns(stack: Stack, x: Array) -> tuple[Array, Array]:
-    """The change in each parameter that turns an angle by whole circles in every row, or NaN; and which are phases."""
-    turns, is_phase = np.full(x.shape, np.nan), np.zeros(x.shape, bool)
-    for angle in stack.model.angles:
-        if angle.shape in ((), (stack.model.rows,)):
-            slopes = np.sort(stack.with_slopes(angle, x, (stack.model.rows,))[1], axis=1)
-            gaps = np.diff(slopes, axis=1, prepend=slopes[:, :1])
-            gap = np.where(gaps > 1e-9 * np.abs(slopes), gaps, np.inf).min(axis=1)
-            constant = np.isinf(gap) & (slopes[:, 0] != 0)
-            turn = 2 * np.pi / np.where(constant, np.abs(slopes[:, 0]), gap)
-            turns, is_phase = np.fmax(turns, np.where(turn > 0, turn, np.nan)), is_phase | constant
-    return turns, is_phase
-
-
-def _variants(stack: Stack, x: Array, start: Array, turns: Array, is_phase: Array) -> list[Array]:
+def _variants(stack: Stack, x: Array, start: Array, turns: Array) -> list[Array]:
     model, hint = stack.model, np.nan_to_num(start)
 
     def changed(base: Array, rows: list[int], values: Array) -> Array:
@@ -77,7 +64,7 @@ def _variants(stack: Stack, x: Array, start: Array, turns: Array, is_phase: Arra
             variants.append(changed(x, one + other, x[other + one]))
     for at in np.flatnonzero(np.isfinite(turns).any(axis=1)).tolist():
         turn = turns[at]
-        for shift in (0, 0.5) if is_phase[at].any() else (0,):
+        for shift in (0, 0.5):
             whole = np.rint((x[at] - hint[at]) / turn - shift) + shift
             variants.append(changed(x, [at], x[at] - whole * turn))
     return variants
@@ -88,8 +75,8 @@ def _cost(stack: Stack, x: Array, start: Array, is_phase: Array) -> Array:
     model = stack.model
     distance = np.abs(x - start) / (np.abs(x) + np.abs(start) + np.where(is_phase, np.pi, 0))
     cost: Array = 1e5 * np.nansum(distance, axis=0)
-    for angle in [angle for angle in model.angles if angle.shape == (model.rows,)]:
-        cost += 300 * np.log1p(np.ptp(stack.rows(angle, lambda angle=angle: [angle], x)[0], axis=0))  # type: ignore[misc]
+    for angle in model.row_angles:
+        cost += 300 * np.log1p(np.ptp(stack.with_slopes(angle, x, angle.shape)[0], axis=0))
     negative = (x < 0) & ~is_phase
     cost += 10 * negative.sum(axis=0) + 10 * negative[model.nonlinear].sum(axis=0) - (x == 1).sum(axis=0)
     cost += 1e-3 * np.log(np.abs(x) + 1e-300).sum(axis=0)

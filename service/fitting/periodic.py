@@ -1,0 +1,86 @@
+"""What the search needs where a model has a sine: likely frequencies, phases, and the lowest of aliases."""
+
+import numpy as np
+
+from service.arrays import Array
+from service.fitting.levenberg import descend
+from service.fitting.projection import project, rounding
+from service.fitting.stack import Stack
+
+PEAKS, OVERSAMPLING = 6, 4
+# Uneven rows can show frequencies above their mean rate: up to this many times, and this many bins in all.
+MAX_RATE, MAX_BINS = 32, 2**17
+# An alias must fit better by this many variances, as rounded times may let it by chance, to beat the lower frequency.
+SIGNIFICANT_GAIN = 9
+
+
+def spectral_peaks(stack: Stack, misfit: Array) -> Array:
+    """For each fit, the strongest frequencies of the misfit along its main predictor, in cycles over all rows."""
+    place, rows = stack.abscissas[0], stack.model.rows
+    fraction = np.nan_to_num((place - place.min(axis=0)) / np.ptp(place, axis=0))
+    gaps = np.diff(np.sort(fraction, axis=0), axis=0)
+    finest = 1 / np.quantile(gaps[gaps > 0], 0.05) if gaps.any() else 1
+    bins = 2 ** int(np.log2(max(4, rows, min(finest, MAX_RATE * rows, MAX_BINS // stack.count))) + 1)
+    grid = np.zeros((stack.count, 2 * bins + 1))
+    values = np.nan_to_num(misfit, posinf=0, neginf=0)
+    np.add.at(grid, (np.arange(stack.count), np.rint(2 * bins * fraction).astype(int)), values)
+    highest = max(4, min(finest, bins)) / 2
+    power = np.abs(np.fft.rfft(grid, 2 * bins * OVERSAMPLING))[:, : int(highest * OVERSAMPLING) + 2]
+    summits = np.where((power[:, 1:-1] > power[:, :-2]) & (power[:, 1:-1] >= power[:, 2:]), power[:, 1:-1], 0)
+    peaks: Array = (1 + np.argsort(-summits)[:, :PEAKS].T) / OVERSAMPLING
+    return peaks
+
+
+def _phase_slopes(slopes: Array) -> Array:
+    """From (parameter, row, fit): the slope of each parameter that moves an angle alike in every row, or NaN."""
+    first = slopes[:, 0]
+    return np.where(np.ptp(slopes, axis=1) < 1e-9 * np.abs(first), first, np.nan)
+
+
+def phase_turns(stack: Stack, x: Array) -> Array:
+    """The change in each phase that turns its angle by a whole circle; NaN for other parameters."""
+    turns = np.full(x.shape, np.nan)
+    for angle in stack.model.row_angles:
+        turns = np.fmax(turns, 2 * np.pi / np.abs(_phase_slopes(stack.with_slopes(angle, x, angle.shape)[1])))
+    return turns
+
+
+def without_aliases(stack: Stack, x: Array, start: Array) -> Array:
+    """Where an angle turns more than half a circle from row to row, a slower one may fit as well."""
+    x, columns = x.copy(), np.arange(stack.count)
+    for angle in stack.model.row_angles if stack.model.rows > 1 else ():
+        values, slopes = stack.with_slopes(angle, x, angle.shape)
+        order = stack.orders[0]
+        steps = np.diff(np.take_along_axis(values, order, axis=0), axis=0)
+        sizes = np.where((steps != 0) & (np.arange(1, len(order))[:, None] < stack.observations), np.abs(steps), np.inf)
+        typical = sizes.argsort(axis=0)[np.isfinite(sizes).sum(axis=0) // 4, columns]
+        step, before, after = steps[typical, columns], order[typical, columns], order[typical + 1, columns]
+        folded = step - 2 * np.pi * np.rint(step / (2 * np.pi))
+        # The step goes as this power of each parameter: 1 for a frequency, and -1 for a period.
+        powers = x * (slopes[:, after, columns] - slopes[:, before, columns]) / step
+        for at in np.flatnonzero(((np.abs(step) > np.pi) & (np.abs(powers) > 0.1)).any(axis=1)).tolist():
+            slower = x.copy()
+            slower[at] *= np.abs(folded / step) ** (1 / powers[at])
+            moved, moved_slopes = stack.with_slopes(angle, slower, angle.shape)
+            missing = np.sign(folded / step) * values[before, columns] - moved[before, columns]
+            shifts = np.nan_to_num(missing / _phase_slopes(moved_slopes))
+            hinted = np.abs(np.log(np.abs(x[at] / start[at]))) < np.abs(np.log(np.abs(slower[at] / start[at])))
+            wanted = (np.abs(step) > np.pi) & (np.abs(powers[at]) > 0.1) & ~hinted
+            if _adopt(stack, x, slower, shifts, wanted).all():
+                break
+    return x
+
+
+def _adopt(stack: Stack, x: Array, slower: Array, shifts: Array, wanted: Array) -> Array:
+    """Replace fits in `x` where the slower angle, with one of its phases shifted, fits as well. Returns which."""
+    value, adopted = project(stack, x)[1], np.zeros(stack.count, bool)
+    variance = value / stack.observations if stack.model.observed else 1
+    limit = value + SIGNIFICANT_GAIN * variance + 100 * rounding(stack, value)
+    for phase in np.flatnonzero(shifts.any(axis=1)).tolist() or [0]:
+        trial = slower.copy()
+        trial[phase] += shifts[phase]
+        found = descend(stack, trial, 20, 1e-9)
+        good = wanted & ~adopted & (found.value <= limit)
+        x[:, good] = found.x[:, good]
+        adopted |= good
+    return adopted
