@@ -90,9 +90,10 @@ def server_time() -> Iterator[None]:
 
 
 @contextmanager
-def overtime() -> Iterator[None]:
+def overtime(seconds: float = OVERTIME_SECONDS) -> Iterator[None]:
+    """Negative `seconds` stop the block early, to leave time for what must follow it."""
     budget = _current.get()
-    before, budget.overtime = budget.overtime, OVERTIME_SECONDS
+    before, budget.overtime = budget.overtime, seconds
     try:
         yield
     finally:

@@ -59,7 +59,8 @@ MODELS: dict[str, tuple[str, Any, str]] = {
     "three Gaussians": (
         "a*exp(-((x - m)/s)**2) + b*exp(-((x - n)/u)**2) + c*exp(-((x - p)/v)**2) + d",
         "dense",
-        "a .5 2 Y; m .15 .3 O; s .02 .07 X; b .5 2 Y; n .42 .55 O; u .02 .07 X; c .5 2 Y; p .67 .85 O; v .02 .07 X; d 0 1 Y",
+        "a .5 2 Y; m .15 .3 O; s .02 .07 X; b .5 2 Y; n .42 .55 O; u .02 .07 X; "
+        "c .5 2 Y; p .67 .85 O; v .02 .07 X; d 0 1 Y",
     ),
     "three Lorentzians": (
         "a*s**2/(s**2 + (x - m)**2) + b*u**2/(u**2 + (x - n)**2) + c*v**2/(v**2 + (x - p)**2)",

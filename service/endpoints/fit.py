@@ -9,7 +9,7 @@ import numpy as np
 from service import budget
 from service.arrays import Array
 from service.endpoints.binding import bind_texts
-from service.endpoints.fit_prediction import NewRows, read_new_rows
+from service.endpoints.fit_prediction import read_new_rows
 from service.endpoints.fit_request import FitRequest
 from service.endpoints.fit_result import Batch, FitResult
 from service.endpoints.fit_table import Data, listed, read_data
@@ -29,7 +29,8 @@ from service.formula.tokens import plain_name
 from service.kernels.compiled import Compiled
 from service.kernels.evaluator import Evaluator
 from service.kernels.faults import find_fault
-from service.limits import NUMBERS_PER_NAME, enforce
+from service.limits import LIMITS, NUMBERS_PER_NAME, enforce
+from service.problem.bounds import Bounds
 
 # No fit is quick enough for the event loop.
 LEAST_SECONDS = 0.01
@@ -47,29 +48,48 @@ def fit(request: FitRequest) -> Iterator[FitResult]:
     data = read_data(request, texts)
     point = _point(request, data)
     with ExitStack() as borrowed:
-        with bind_texts(texts, _arrays(data, _complete_rows(data)), point, "/start") as evaluator:
+        with (
+            _advising_on_vectors(),
+            bind_texts(texts, _arrays(data, _complete_rows(data)), point, "/start") as evaluator,
+        ):
             layout = evaluator.compiled.layout
             weights = _root_weights(request, data, evaluator)
             can_pad = _check_formulas(request, data, evaluator)
         method = _method(request, layout, point)
         new_rows = read_new_rows(request, data)
         stacks = []
-        for groups, rows, real in _batches(request, data, weights, layout, can_pad):
+        bounds = read_bounds(DescentRequest.model_construct(function="", bounds=request.bounds), layout)
+        free = int((bounds.low < bounds.high).sum())
+        for groups, rows, real in _batches(request, data, weights, layout, can_pad, free):
             source = borrowed.enter_context(bind_texts(texts, _arrays(data, rows[:, 0]), point, "/start")).compiled
-            stacks.append((groups, rows, _stack(request, data, source, rows, weights[rows] * real)))
+            stacks.append((groups, rows, _stack(request, data, source, bounds, rows, weights[rows] * real)))
         if request.time_limit:
             budget.shorten_to(request.time_limit)
-        batches = [Batch(groups, rows, estimate(stack, method)) for groups, rows, stack in stacks]
-        if not request.by:
-            _refuse_undefined(request, batches[0])
-        yield _result(request, data, layout, batches, new_rows)
+        with budget.overtime(-_finishing_seconds(request, [stack for *_, stack in stacks])):
+            batches = [Batch(groups, rows, estimate(stack, method)) for groups, rows, stack in stacks]
+            for batch in batches:
+                batch.add_profiles(request)
+        with budget.overtime():
+            if not request.by:
+                _refuse_undefined(request, batches[0])
+            result = FitResult.of(request, data, layout, batches, new_rows)
+        yield result
 
 
-def _result(request: FitRequest, data: Data, layout: Layout, batches: list[Batch], new: NewRows | None) -> FitResult:
-    for batch in batches:
-        batch.add_profiles(request)
-    with budget.overtime():
-        return FitResult.of(request, data, layout, batches, new)
+@contextmanager
+def _advising_on_vectors() -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        if "a number have no matrix product" in error.detail or "is one number here" in error.detail:
+            error.detail += ' A vector parameter takes its length from start, as in {"w": [0, 0, 0]}.'
+        raise
+
+
+def _finishing_seconds(request: FitRequest, stacks: list[Stack]) -> float:
+    """A generous estimate of the time for the statistics and the answer, which the search must leave."""
+    seconds = sum([stack.count * (1e-4 + 1e-8 * stack.model.work * (1 + stack.model.size)) for stack in stacks])
+    return min(seconds, (request.time_limit or LIMITS.max_seconds) / 2)
 
 
 def _refuse_conflicts(request: FitRequest) -> None:
@@ -198,9 +218,12 @@ def _method(request: FitRequest, layout: Layout, point: dict[str, Array]) -> Met
 
 
 def _batches(
-    request: FitRequest, data: Data, weights: Array, layout: Layout, can_pad: bool
+    request: FitRequest, data: Data, weights: Array, layout: Layout, can_pad: bool, least: int
 ) -> Iterator[tuple[Array, Array, Array]]:
-    """Groups that are fitted side by side; their rows in the table, as (row, group); and which are not padding."""
+    """Groups that are fitted side by side; their rows in the table, as (row, group); and which are not padding.
+
+    A group with fewer than `least` rows cannot be fitted by itself, and is left out.
+    """
     (used,) = weights.nonzero()
     used = used[data.groups[used].argsort(kind="stable")]
     sizes = np.bincount(data.groups[used])
@@ -208,7 +231,10 @@ def _batches(
         enforce("max_runs", len(data.labels), "/by", "Send fewer groups.")
         each = layout.size * (layout.size + 4) + NUMBERS_PER_NAME * (len(request.derived) + 2)
         enforce("max_answer_size", len(data.labels) * each, "/by", "Send fewer groups.")
-    firsts, left = sizes.cumsum() - sizes, sizes > 0
+    least = least if request.by and request.model and not request.shared else 1
+    firsts, left = sizes.cumsum() - sizes, sizes >= max(least, 1)
+    if not left.any():
+        raise RequestError("no_rows", f"No group has as many rows as the model has parameters, {least}.", "/by")
     while left.any():
         longest = int(sizes[left].max())
         shortest = 1 if request.shared else math.ceil(longest / MAX_PADDING) if can_pad else longest
@@ -218,13 +244,12 @@ def _batches(
         yield groups, used[firsts[groups] + places % sizes[groups]], places < sizes[groups]
 
 
-def _stack(request: FitRequest, data: Data, source: Compiled, rows: Array, weights: Array) -> Stack:
+def _stack(request: FitRequest, data: Data, source: Compiled, bounds: Bounds, rows: Array, weights: Array) -> Stack:
     weighted = request.loss == "huber" or not (weights == 1).all()
     arrays = {name: constant[None] for name, constant in data.constants.items()}
     arrays |= {name: np.ascontiguousarray(np.moveaxis(column[rows], 1, -1)) for name, column in data.columns.items()}
-    box = read_bounds(DescentRequest.model_construct(function="", bounds=request.bounds), source.layout)
     model = read_model(source, len(rows), weighted)
-    return Stack(model, arrays | ({WEIGHT: weights} if weighted else {}), box.low[:, None], box.high[:, None])
+    return Stack(model, arrays | ({WEIGHT: weights} if weighted else {}), bounds.low[:, None], bounds.high[:, None])
 
 
 def _refuse_undefined(request: FitRequest, batch: Batch) -> None:

@@ -8,6 +8,12 @@ from service.endpoints.fit_table import listed
 from service.fitting.estimates import Estimates
 from service.verdict.endings import Ending
 
+EXTREME = 1e280
+
+_RUNS = "The residuals lie in long runs, so the model misses a pattern in the data, and the errors are too small."
+_OUT_OF_RANGE = (
+    "At the end of the range of a float: {}. If a predictor lies far from 0, centre it: write (t - 2000) in place of t."
+)
 _NO_BEST = "The fit keeps improving as some parameters grow or vanish, so the data give it no finite best."
 _MESSAGES = {
     "converged": "Reached the best fit that the search found.",
@@ -18,6 +24,7 @@ _MESSAGES = {
     "stalled": "This cannot be shown to be a best fit: the data may not determine every parameter. "
     "Simplify the model, or add bounds.",
     Ending.RAN_OFF: f"{_NO_BEST} Simplify the model, or add bounds.",
+    Ending.IMPRECISE: Ending.IMPRECISE.message(maximize=False),
     Ending.AT_EDGE: "The best values lie at the edge of the formula's domain. Add bounds to keep just inside it.",
 }
 
@@ -56,6 +63,9 @@ def cautions(estimates: Estimates, labels: list[str]) -> list[list[Answer]]:
         "undetermined", undetermined.any(axis=1), "The data cannot pin down {}: other values fit as well.", undetermined
     )
     add("on_bound", on_bound.any(axis=1), "On a bound: {}. The standard errors take no account of it.", on_bound)
+    sizes = np.abs(estimates.x.T)
+    extreme = (sizes > EXTREME) | ((sizes < 1 / EXTREME) & (sizes > 0))
+    add("out_of_range", stopped & extreme.any(axis=1), _OUT_OF_RANGE, extreme)
     add("no_freedom", np.isnan(estimates.scatter), "Standard errors need more rows than parameters.")
     if estimates.is_least_squares:
         constant = estimates.like_constant()
@@ -66,6 +76,3 @@ def cautions(estimates: Estimates, labels: list[str]) -> list[list[Answer]]:
         values = listed([f"{label} = {value:.4g}" for label, value in zip(labels, rivals[:, fit], strict=True)])
         notes[fit].append(note("other_fits", f"Different parameters fit nearly as well: {values}."))
     return notes
-
-
-_RUNS = "The residuals lie in long runs, so the model misses a pattern in the data, and the errors are too small."

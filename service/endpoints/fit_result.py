@@ -24,7 +24,7 @@ from service.formula.printing import to_text
 from service.limits import enforce
 from service.verdict.endings import Status
 
-_NO_ROWS = "This group has no complete row."
+_NO_ROWS = "This group has fewer complete rows than the model has parameters, so it was not fitted."
 
 
 @dataclass
@@ -139,7 +139,7 @@ class FitResult:
     request: FitRequest
     data: Data
     layout: Layout
-    groups: list[Group]  # without `by`, just one; a group with no rows is left out
+    groups: list[Group]  # without `by`, just one; a group with too few rows is left out
     answer: Answer = field(repr=False)
 
     @property
@@ -283,7 +283,10 @@ class _Writer:
     def empty(self, place: int) -> Answer:
         dropped = self.dropped.get(place, [])
         answer = {"group": self.data.labels[place], "status": "undefined", "message": _NO_ROWS}
-        return answer | {"notes": dropped_note(dropped), "columns": self.columns, "rows": 0, "dropped_rows": dropped}
+        unknown = self.by_name(np.full((1, self.layout.size), np.nan))[0]
+        answer |= {"notes": [note("undetermined", _NO_ROWS), *dropped_note(dropped)], "undetermined": self.labels}
+        answer |= {"parameters": unknown, "standard_errors": unknown}
+        return answer | {"columns": self.columns, "rows": 0, "dropped_rows": dropped}
 
     def summary(self, answers: list[Answer], batches: list[Batch]) -> Answer:
         """The top level of an answer with groups."""

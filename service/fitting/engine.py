@@ -6,6 +6,7 @@ import numpy as np
 
 from service import budget
 from service.arrays import Array
+from service.fitting.degeneracy import has_degenerated
 from service.fitting.stack import Stack
 from service.kernels.objective import Objective
 from service.problem.bounds import Bounds
@@ -58,6 +59,8 @@ def judge(stack: Stack, x: Array) -> tuple[Array, list[Ending]]:
         for fit in np.flatnonzero(endings == Ending.OUT_OF_TIME).tolist():
             scales = scales_of(x[:, fit, None])
             low, high, start = stack.low[:, 0] / scales, stack.high[:, 0] / scales, x[:, fit] / scales
-            found, endings[fit] = minimise(stack.take(slice(fit, fit + 1)).objective(scales), low, high, start)
-            x[:, fit] = found * scales
+            own = stack.take(slice(fit, fit + 1))
+            found, ending = minimise(own.objective(scales), low, high, start)
+            x[:, fit] = found * scales if np.isfinite(found * scales).all() else x[:, fit]
+            endings[fit] = Ending.FLAT if ending.status == "converged" and has_degenerated(own, x[:, fit]) else ending
     return x, list(endings)

@@ -64,7 +64,7 @@ class Estimates:
     """`x` has the batch axis last, like the stack. The statistics have it first."""
 
     def __init__(self, stack: Stack, method: Method, x: Array, endings: list[Ending], pool: Pool | None):
-        self.stack, self.method, self.x, self.endings, self._pool = stack, method, x, endings, pool
+        self.stack, self.method, self.x, self.endings, self._pool = stack, method, x + 0.0, endings, pool
         self.rows = stack.observations
         self.is_least_squares = bool(stack.model.observed)
         self.has_known_scatter = not method.robust and (method.known_sigma or not self.is_least_squares)
@@ -166,13 +166,15 @@ class Estimates:
         return (correlation > RUN_CORRELATION) & (deviations > RUN_DEVIATIONS)
 
     def like_constant(self) -> Array:
-        """Which fits are no better than a constant, by an F test at 5%."""
+        """Which fits are no better than a constant, by an F test."""
         spread, extra = (residuals.centred(self.stack) ** 2).sum(axis=0), np.maximum(self.covariance.rank - 1, 1)
         freedom = self.rows - self.covariance.rank
         ratio = np.maximum(spread - self.values, 0) / extra / (self.values / freedom)
         # With few rows the test has no power, yet a curve that explains nearly all is no poor fit.
-        explained = (self.values < 0.1 * spread) | residuals.is_exact(self.stack, self.values)
-        found: Array = (load_scipy().fdtrc(extra, freedom, ratio) > 0.05) & ~explained & (not self.method.robust)
+        explained = (self.values < 0.1 * spread) | residuals.is_exact(self.stack, np.minimum(self.values, spread))
+        # A search finds the best of many bumps in pure noise, so it must pass a stricter test.
+        level = 0.005 if self.stack.model.nonlinear else 0.05
+        found: Array = (load_scipy().fdtrc(extra, freedom, ratio) > level) & ~explained & (not self.method.robust)
         return found
 
     def rivals(self) -> tuple[Array, Array]:

@@ -75,4 +75,4 @@ def _acts_on_each_row(node: Node, has_rows: list[bool]) -> bool:
         return node.shape[0] == node.args[0].shape[0]
     if node.op == "take":
         return not has_rows[0] and all(has_rows[1:])
-    return node.op in _REDUCTIONS
+    return node.op in (*_REDUCTIONS, "indices")

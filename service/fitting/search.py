@@ -20,6 +20,8 @@ POOL_SIZE = 4
 CANDIDATES, MIN_CANDIDATES, CANDIDATES_PER_DESCENT, MIN_DESCENTS = 800, 64, 20, 8
 # Element-operations for the values of one round's candidates, and of all rounds'.
 ROUND_WORK, TOTAL_WORK = 12_000_000, 300_000_000
+# Fits are searched in blocks whose candidates hold about this many numbers, since each has a copy of its data.
+BLOCK_SIZE = 2_000_000
 SHORT_STEPS, LONG_STEPS, MAX_ROUNDS = 10, 50, 24
 # Values that differ by less than this fraction belong to one minimum.
 SAME_VALUE = 1e-6
@@ -71,19 +73,21 @@ def _distinct(stack: Stack, values: Array, fraction: float) -> Array:
 def search(stack: Stack, pool: Pool, start: Array, rng: np.random.Generator) -> None:
     """Improve `pool`. `start` is (parameter, 1), with NaN where there is no hint."""
     model = stack.model
-    fits, idle, spent = np.arange(stack.count), np.zeros(stack.count), 0
+    fits, idle, going, spent = np.arange(stack.count), np.zeros(stack.count), np.ones(stack.count, bool), 0
     for number in range(MAX_ROUNDS):
-        active = stack.take(fits)
         # A likelihood's Hessian costs more than a Jacobian.
         work = model.work * len(fits) * (1 if model.observed else 2)
         count = int(np.clip(ROUND_WORK // work, MIN_CANDIDATES, CANDIDATES))
-        before = pool.value[0, fits]
-        candidates = _candidates(active, pool, fits, start, count, rng, number)
-        votes = _descend_best(active, pool, fits, candidates, rng, 0 if number else 2)
-        values = pool.value[0, fits]
-        improved = values < before - margin(active, values, 1e-3)
-        idle[fits] = np.where(improved & (number > 0), 0, idle[fits] + 1)
-        fits = fits[idle[fits] < _patience(active, pool.x[:, 0, fits], pool.settled[0, fits], votes)]
+        width = max(1, BLOCK_SIZE // (count * (model.rows * len(model.columns) + len(model.nodes))))
+        for block in np.split(fits, range(width, len(fits), width)):
+            active, before = stack.take(block), pool.value[0, block]
+            candidates = _candidates(active, pool, block, start, count, rng, number)
+            votes = _descend_best(active, pool, block, candidates, rng, 0 if number else 2)
+            values = pool.value[0, block]
+            improved = values < before - margin(active, values, 1e-3)
+            idle[block] = np.where(improved & (number > 0), 0, idle[block] + 1)
+            going[block] = idle[block] < _patience(active, pool.x[:, 0, block], pool.settled[0, block], votes)
+        (fits,) = going.nonzero()
         spent += work * count
         if not fits.size or spent > TOTAL_WORK:
             return
@@ -111,7 +115,7 @@ def _candidates(
     kept = np.full((model.size, *shape), np.nan)
     misfit = residuals.centred(stack)
     if number:
-        parents = pool.x[:, (POOL_SIZE * rng.random(count) ** 3).astype(int)][..., fits]
+        parents = pool.x[..., fits][:, (POOL_SIZE * rng.random(count) ** 3).astype(int)]
         kept = np.where(_redrawn(stack, count, rng)[..., None], np.nan, parents)
         if model.observed and number % 3:
             misfit = np.nan_to_num(stack.residuals(pool.x[:, 0, fits]))

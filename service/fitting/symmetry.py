@@ -67,6 +67,7 @@ def _variants(stack: Stack, x: Array, start: Array, turns: Array) -> list[Array]
         for shift in (0, 0.5):
             whole = np.rint((x[at] - hint[at]) / turn - shift) + shift
             variants.append(changed(x, [at], x[at] - whole * turn))
+        variants += [changed(half, rows, -half[rows]) for half in variants[-1:] for rows in singles]
     return variants
 
 
