@@ -282,7 +282,7 @@ class _Writer:
 
     def empty(self, place: int) -> Answer:
         dropped = self.dropped.get(place, [])
-        answer = {"group": self.data.labels[place], "status": "undefined", "message": _NO_ROWS}
+        answer: Answer = {"group": self.data.labels[place], "status": "undefined", "message": _NO_ROWS}
         unknown = self.by_name(np.full((1, self.layout.size), np.nan))[0]
         answer |= {"notes": [note("undetermined", _NO_ROWS), *dropped_note(dropped)], "undetermined": self.labels}
         answer |= {"parameters": unknown, "standard_errors": unknown}

@@ -61,6 +61,6 @@ def judge(stack: Stack, x: Array) -> tuple[Array, list[Ending]]:
             low, high, start = stack.low[:, 0] / scales, stack.high[:, 0] / scales, x[:, fit] / scales
             own = stack.take(slice(fit, fit + 1))
             found, ending = minimise(own.objective(scales), low, high, start)
-            x[:, fit] = found * scales if np.isfinite(found * scales).all() else x[:, fit]
+            x[:, fit] = found * scales
             endings[fit] = Ending.FLAT if ending.status == "converged" and has_degenerated(own, x[:, fit]) else ending
     return x, list(endings)
