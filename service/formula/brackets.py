@@ -2,12 +2,11 @@
 
 import re
 
-from service import budget
 from service.errors import shorten
 from service.formula import functions, structure
 from service.formula.cursor import Cursor
 from service.formula.graph import Node, walk
-from service.formula.lexer import NESTING, OPERAND_ENDS, OPERAND_STARTS, Token
+from service.formula.lexer import OPERAND_ENDS, OPERAND_STARTS, Token
 
 Slice = tuple[int | None, int | None, int | None]
 
@@ -93,17 +92,13 @@ def _only_groups(cursor: Cursor, start: int, item: Node) -> bool:
 def _item(cursor: Cursor) -> Node:
     """MATLAB splits [a b] and [a -b] at the space, so neither may pass for one item."""
     tokens, at = cursor.tokens, cursor.at
-    depth = 0
-    budget.check()
-    while tokens[at].kind != "end" and (depth or tokens[at].kind not in (",", ";", "]")):
+    while tokens[at].kind not in (",", ";", "]", "end"):
+        at = cursor.bracket_ends.get(at, at)
         token, following = tokens[at], tokens[at + 1]
-        depth += NESTING.get(token.kind, 0)
-        if not depth and token.kind in OPERAND_ENDS and token.stop < following.start:
+        if token.kind in OPERAND_ENDS and token.stop < following.start:
             signed = following.kind in ("+", "-") and following.stop == tokens[at + 2].start
             if signed or following.kind in OPERAND_STARTS:
-                detail = (
-                    "In square brackets, this space may split two items. Write a comma, or round brackets to group."
-                )
+                detail = "In square brackets, this space may split two items. Write a comma, or group with (...)."
                 cursor.fail(detail, following, "ambiguous")
         at += 1
     if re.fullmatch("0[0-9]{2}", cursor.token.text) and tokens[cursor.at - 1].kind == ",":

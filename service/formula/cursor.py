@@ -1,5 +1,6 @@
 """A place in one text's tokens, with the names in scope there. The parser's parts all read through it."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import Any, NoReturn
 from service.errors import RequestError, shorten
 from service.formula import remedies
 from service.formula.graph import Graph, Node, ShapeError
-from service.formula.lexer import Token
+from service.formula.lexer import Token, closing
 from service.formula.texts import Spans, Text
 
 
@@ -36,6 +37,10 @@ class Cursor(ABC):
 
     @abstractmethod
     def expression(self) -> Node: ...
+
+    @functools.cached_property
+    def bracket_ends(self) -> dict[int, int]:
+        return closing(self.tokens)
 
     def advance(self, count: int = 1) -> Token:
         taken = self.token

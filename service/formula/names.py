@@ -24,6 +24,8 @@ _ALSO_VARIABLES = {
 }
 # Before a bracket, these are factors; any other unknown name there is taken for a function.
 _COORDINATE = re.compile(r"[xyz]|x_?[0-9]+")
+# So are these in a model, where no point names the variables. Names such as f, H and sigma may be functions.
+_COEFFICIENT = re.compile(r"[abckmrxyzA](?:[0-9]+|_\w+)?|[DNV]_?[0e]|alpha|lambda|omega|[αλω]")
 # As in `sin x` or `sin^2(x)`.
 _AFTER_BARE_CALL = frozenset(["name", "library", "number", "superscript", "^", "[", "{"])
 _NUMBERED = re.compile(r"(x_?)(0|[1-9][0-9]{0,6})")
@@ -36,6 +38,7 @@ class Outline:
     parameters: list[str]  # those that f(x, y) = lists, without the data
     observed: list[str]  # those on the left side of a model
     defined: set[str]  # by the first text
+    unread: Sequence[str] = ()  # names in the data
 
 
 def is_function(name: str) -> bool:
@@ -71,7 +74,9 @@ def outline(texts: Sequence[tuple[Text, list[Token]]], data: Collection[str]) ->
         read.update(dict.fromkeys(name for name in other.read if name not in first.defined))
     parameters = [name for name in first.parameters if name not in data]
     free = [name for name in read if name not in data and (name in parameters or name not in _RESERVED)]
-    return Outline(list(read), free, parameters, first.observed, first.defined)
+    return Outline(
+        list(read), free, parameters, first.observed, first.defined, [name for name in data if name not in read]
+    )
 
 
 def _outline(text: Text, tokens: list[Token]) -> Outline:
@@ -81,19 +86,20 @@ def _outline(text: Text, tokens: list[Token]) -> Outline:
     observed: list[str] = []
     last = last_statement(tokens) if text.kind in ("relation", "model") else len(tokens)
     equals = next((at for at in range(last, len(tokens)) if tokens[at].kind in ("=", "~", "==")), 0)
+    factor = _COEFFICIENT if text.kind == "model" else _COORDINATE
     previous, depth = ";", 0
     for at, token in enumerate(tokens):
         if token.kind == "name":
             following = tokens[at + 1].kind
             if at < last and previous == ";" and (length := header_length(tokens, at)):
                 parameters = list(dict.fromkeys(name.text for name in tokens[at + 2 : at + length - 2 : 2]))
-            elif following == "=" and (at < last or depth):
-                defined.update([token.text] if previous == ";" else [])
+            elif following == "=" and (depth or (at < last and previous in (";", "="))):
+                defined.update([] if depth else [token.text])
             elif at == last and text.kind == "model" and observed_header_length(tokens, at):
                 used[token.text] = None
                 observed, equals = [token.text], 0
             elif (
-                (following != "(" or _COORDINATE.fullmatch(token.text))
+                (following != "(" or factor.fullmatch(token.text))
                 and previous != "."
                 and not (following in _AFTER_BARE_CALL and is_function(token.text))
             ):
@@ -115,6 +121,13 @@ def short_form_names(found: Outline, shape: Shape, pointer: str) -> list[str] | 
             name = shorten(name)
             detail = f"{name} reads as a variable. Write {glued[1]}(...) for the function, or name {name} in the point."
             raise RequestError("ambiguous", detail)
+    # In ax^2, with a in the data and nowhere else, the variable is hardly ax.
+    if (
+        len(names) == 1
+        and any(name in names[0] for name in found.unread)
+        and (hint := for_products(names, [*found.unread, *found.read]))
+    ):
+        raise RequestError("ambiguous", f"{hint.strip()} For a variable of that name, send the point as an object.")
     if len(names) <= 1:
         return names or None
     if len(shape) == 1:
@@ -124,11 +137,15 @@ def short_form_names(found: Outline, shape: Shape, pointer: str) -> list[str] | 
     if not shape and len(found.free) == 1:
         return found.free
     example = ", ".join(f'"{shorten(name, 20)}": ...' for name in names[:8]) + (", ..." if len(names) > 8 else "")
-    given = f"a list of {shape[0]} does not say which is which" if shape else "one number cannot fill them"
+    given = "one number cannot fill them"
+    if shape:
+        given = f"a list of {shape[0]} " + (
+            "does not say which is which" if shape[0] == len(names) else "does not match them"
+        )
     raise RequestError(
         "ambiguous_point",
         f"The formula has {len(names)} variables, and {given}. Send an object, {{{example}}}, "
-        f"and put names that are held constant in data.{for_products(names, found.read)}",
+        f"and put names that are held constant in data.{for_products(names, [*found.unread, *found.read])}",
         pointer,
     )
 

@@ -197,5 +197,8 @@ class Parser(Cursor):
     def refuse_unknown(self, token: Token) -> NoReturn:
         if is_function(token.text):
             self.fail(f"{token.text} is a function. Write {token.text}(x).", token, "unknown_name")
-        others = outline([(self.text, self.tokens)], self.scope).free
-        self.fail(remedies.for_unknown_names(token.text, others, self.scope), token, "unknown_name")
+        found = outline([(self.text, self.tokens)], self.scope)
+        if token.text in found.defined:
+            detail = f"{shorten(token.text)} is read before it is defined. {remedies.TO_STATE_AN_EQUATION}"
+            self.fail(detail, token, "unknown_name")
+        self.fail(remedies.for_unknown_names(token.text, found.free, self.scope), token, "unknown_name")

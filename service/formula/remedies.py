@@ -129,12 +129,11 @@ def for_unknown_names(name: str, others: Sequence[str], known: Collection[str]) 
 
 def for_unknown_function(name: str, known: Collection[str]) -> str:
     word = name.lower()
-    close = _suggestion(word, FUNCTIONS)
     if word in _WRITTEN_OTHERWISE:
         hint = f" Write {_WRITTEN_OTHERWISE[word]}."
     elif word[1:] in FUNCTIONS and (name[0] in known or name[0] in "xyz"):
         hint = f" For a product, write {name[0]}*{name[1:]}(...)."
-    elif close and _is_slip(word, close):
+    elif close := next((function for function in FUNCTIONS if _is_slip(word, function)), ""):
         hint = f" Did you mean {close}?"
     else:
         hint = f" If it is a variable, write {name}*(...)."
@@ -142,5 +141,6 @@ def for_unknown_function(name: str, known: Collection[str]) -> str:
 
 
 def _is_slip(word: str, function: str) -> bool:
-    """One letter dropped, doubled or out of place. A new letter, as in pgamma or erfcx, makes another function."""
-    return set(word) <= set(function) and abs(len(word) - len(function)) <= 1
+    """A letter dropped or doubled, or letters out of order. A new one, as in rnorm or erfcx, makes another function."""
+    dropped = any(function[:at] + function[at + 1 :] == word for at, letter in enumerate(function) if letter.isalpha())
+    return (dropped and len(word) > 2) or re.sub(r"(.)\1", r"\1", word) == function or sorted(word) == sorted(function)

@@ -140,6 +140,7 @@ def test_a_list_with_two_readings_is_refused_with_the_object_to_send(service, te
         ("sum(max(y, exp(a*t)))", {"t": [[1], [2]], "y": [[3, 4]]}, "flat lists"),
         ("sum(e^(-a*t))", {"t": [1, 2], "e": [3, 4]}, "exp(...)"),
         ("sum(a*t[t > 1])", {"t": [1, 2]}, "Multiply"),
+        ("ax^2", {"a": 2}, "write a*x"),
         ("sum(a[g])", {"g": [0, 0]}, "Give it a list"),
     ],
 )
@@ -170,6 +171,8 @@ def test_such_data_is_read_where_the_formula_is_explicit(service, text, data, va
         ("x1^2 + 2x1x2", [1, 2], "write x1*x2"),
         ("(x - 3)^2", [1, 2], "gives x 2 numbers"),
         ("SUMSQ(x)", [1, 2], "sum(x^2)"),
+        ("epx(x)", 1, "Did you mean exp?"),
+        ("rnorm(x)", 1, "If it is a variable"),
         ("pgamma(x, 2)", 1, "If it is a variable"),
     ],
 )
@@ -191,6 +194,11 @@ def test_the_logarithm_of_a_small_factor_does_not_underflow(service, text, at, v
     answer = service.derivative(text, at, include=["formulas"])
     assert answer["value"] == pytest.approx(value)
     assert service.derivative(answer["formulas"]["function"], at)["value"] == pytest.approx(value)
+
+
+@pytest.mark.parametrize("text", ["x^2 == 2", "u = x^2; 0 < u <= 2", "x^2 = 2", "cos(x) = x", "x = cos(x)", "2x = 6"])
+def test_an_equation_is_no_function_to_minimise(service, text):
+    assert "constraints" in service.refusal("/descent", text, init_x=1)["detail"]
 
 
 def test_a_name_cannot_be_both_a_variable_and_data(service):

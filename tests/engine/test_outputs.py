@@ -61,3 +61,8 @@ def test_a_model_gives_its_sides_and_free_names(source):
     found = outline([(text, tokenize(text))], DATA)
     assert (found.free, found.observed) == (["b", "a"], ["y"])
     assert sides([text], {"b": np.array(2.0), "a": np.array(1.0)}, DATA)[0] == [3, 7, 3, 5]
+
+
+def test_in_a_model_a_usual_coefficient_before_a_bracket_is_a_parameter():
+    text = Text(r"y = \frac{L}{1+e^{-k(t-t_0)}} + H(t - 1)", "/model", "model")
+    assert outline([(text, tokenize(text, DATA))], DATA).free == ["L", "k", "t_0"]
