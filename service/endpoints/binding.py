@@ -192,11 +192,18 @@ def undefined_at(objective: Objective, x: Array, pointer: str) -> RequestError:
 
 
 def gradient_formulas(objective: Objective) -> dict[str, Any]:
-    compiled, layout = objective.compiled, objective.compiled.layout
-    texts, length = [], 0
-    for node in Objective(objective.evaluator).plain.gradient_nodes():
-        texts.append(to_text(tidy(node)))
-        length += len(texts[-1])
-        enforce("max_answer_size", length, "/include", "The formulas are too long; leave them out.")
-    forms = {"whole": texts[0], "list": texts, "object": dict(zip(layout.names, texts, strict=True))}
-    return {"function": to_text(compiled.root), "gradient": forms[layout.form]}
+    compiled = objective.compiled
+    (gradient,) = print_gradients([Objective(objective.evaluator).plain.gradient_nodes()], compiled.layout)
+    return {"function": to_text(compiled.root), "gradient": gradient}
+
+
+def print_gradients(gradients: Iterable[Sequence[Node]], layout: Layout) -> Iterator[Any]:
+    """Each as texts in the point's form."""
+    length = 0
+    for gradient in gradients:
+        texts = []
+        for node in gradient:
+            texts.append(to_text(tidy(node)))
+            length += len(texts[-1])
+            enforce("max_answer_size", length, "/include", "The formulas are too long; leave them out.")
+        yield layout.each(texts)

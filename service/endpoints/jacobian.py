@@ -15,7 +15,7 @@ from service.calculus.jacobian import jacobian as exact_jacobian
 from service.calculus.sides import Outcome
 from service.endpoints import notes
 from service.endpoints.answers import Answer, Closed, Matrix, Note
-from service.endpoints.binding import bind, flatten, undefined_at
+from service.endpoints.binding import bind, flatten, print_gradients, undefined_at
 from service.endpoints.fields import Point
 from service.endpoints.requests import FormulaRequest
 from service.errors import RequestError
@@ -25,7 +25,6 @@ from service.formula.graph import Node, describe_shape
 from service.formula.layout import Layout
 from service.formula.printing import to_text
 from service.formula.texts import Text
-from service.formula.tidy import tidy
 from service.kernels.compiled import Compiled
 from service.kernels.evaluator import Evaluator
 from service.limits import enforce
@@ -121,14 +120,6 @@ def _central(evaluator: Evaluator, function: Node, x: Array, h: float) -> Jacobi
 
 
 def _formulas(compiled: Compiled, function: Node, outputs: Sequence[Node]) -> Answer:
-    rows, length = [], 0
-    for output in outputs:
-        for i in range(output.size):
-            element = structure.index(output, (i,)) if output.shape else output
-            texts = []
-            for slope in differentiate.gradient(element, compiled.variables):
-                texts.append(to_text(tidy(slope)))
-                length += len(texts[-1])
-                enforce("max_answer_size", length, "/include", "The formulas are too long; leave them out.")
-            rows.append(compiled.layout.each(texts))
-    return {"function": to_text(function), "jacobian": rows}
+    elements = (structure.index(part, (i,)) if part.shape else part for part in outputs for i in range(part.size))
+    gradients = (differentiate.gradient(element, compiled.variables) for element in elements)
+    return {"function": to_text(function), "jacobian": list(print_gradients(gradients, compiled.layout))}

@@ -10,7 +10,7 @@ from service.formula.lexer import NESTING, Token, plain_name, plain_text, split
 from service.formula.texts import Text
 from service.limits import LIMITS, enforce
 
-__all__ = ["Token", "plain_name", "tokenize", "tokenize_all"]
+__all__ = ["plain_name", "tokenize", "tokenize_all"]
 
 _FRAMES_PER_LEVEL = 30
 
