@@ -27,11 +27,11 @@ Range = tuple[float, float]
 
 def error_bounds(tape: Tape, inputs: Mapping[Node, Array], results: Array, tolerance: float) -> tuple[Array, Array]:
     """A bound for each of the results, and for each point whether all are within this relative tolerance."""
-    errors = np.broadcast_to(_over_ranges(tape, inputs)[:, None], results.shape)
+    errors = _over_ranges(tape, inputs)[:, None]
     sure = _within(errors, results, tolerance)
     if sure.all():
         return errors, sure
-    errors, left = errors.copy(), np.flatnonzero(~sure)
+    errors, left = errors.repeat(len(sure), axis=1), np.flatnonzero(~sure)
     budget.expect(len(left) * len(tape.nodes) * 1e-8)
     width = max(64, CHUNK_SIZE // len(tape.nodes))
     for start in range(0, len(left), width):
@@ -46,7 +46,7 @@ def error_bounds(tape: Tape, inputs: Mapping[Node, Array], results: Array, toler
 
 
 def _within(errors: Array, results: Array, tolerance: float) -> Array:
-    return np.asarray((errors - NEGLIGIBLE < tolerance * np.abs(results)).all(axis=0))
+    return np.asarray(((errors - NEGLIGIBLE) / tolerance < np.abs(results)).all(axis=0))
 
 
 def _in_floats(function: Rule) -> Rule:
@@ -61,8 +61,7 @@ def _at_points(tape: Tape, inputs: Mapping[Node, Array], count: int) -> Array:
     values = tape.values(lambda node: inputs[node] if node.op == "input" else np.float64(node.param), _FUNCTIONS)
     # A NaN reaches the result or is dropped with its branch, and so passes on no error.
     size = {node: np.fmax(np.abs(value), 0.0) for node, value in values.items()}
-    least = size | {spot: np.abs(values[spot]) for spot in tape.spots}
-    bound = tape.bound(size, least, EPSILON, UNDERFLOW)
+    bound = tape.bound(size, lambda node: np.fmin(np.abs(values[node]), np.inf), EPSILON, UNDERFLOW)
     overflowed = np.isinf(sum(size[node] for node in tape.computed))
     errors = np.array([np.broadcast_to(error, count) for error in bound.errors], float)
     return np.where(bound.nonlinear | bound.tied | bound.near | overflowed, np.inf, EPSILON * errors)
@@ -80,9 +79,8 @@ def _over_ranges(tape: Tape, inputs: Mapping[Node, Array]) -> Array:
     try:
         ranges = tape.values(leaf, _RANGES)
         size = {node: high if high > -low else -low for node, (low, high) in ranges.items()}
-        least = {node: low if low > 0 else -high if high < 0 else 0.0 for node, (low, high) in ranges.items()}
         if math.isfinite(sum(size.values())):
-            bound = tape.bound(size, least, EPSILON, UNDERFLOW)
+            bound = tape.bound(size, lambda node: max(ranges[node][0], -ranges[node][1], 0.0), EPSILON, UNDERFLOW)
             if not (bound.nonlinear or bound.tied or bound.near):
                 return np.array([EPSILON * error for error in bound.errors])
     except ArithmeticError:
@@ -105,20 +103,22 @@ def _range_of(op: str, row: Operation) -> Callable[..., Range]:
     """Its range, or ArithmeticError if the table does not tell or the range is not finite."""
     function = _FUNCTIONS[op]
 
-    def enclose(*args: Range) -> Range:
-        lows, highs = zip(*args, strict=True)
-        if lows == highs:
-            low = high = float(function(*lows))
+    def enclose(a: Range, *rest: Range) -> Range:
+        low, high = a
+        others = [number for number, same in rest if number == same]
+        if len(others) < len(rest):
+            raise ArithmeticError
+        if low == high:
+            ends = [float(function(low, *others))]
         elif op in ("sin", "cos"):
             return -1.0, 1.0
-        elif row.monotone and lows[1:] == highs[1:]:
-            ends = function(np.array([lows[0], min(max(lows[0], 0), highs[0]), highs[0]]), *lows[1:]).tolist()
-            low, high = (math.nan, math.nan) if math.isnan(sum(ends)) else (min(ends), max(ends))
+        elif row.monotone:
+            ends = function(np.array([low, min(max(low, 0), high), high]), *others).tolist()
         else:
             raise ArithmeticError
-        if not math.isfinite(low + high):
+        if not math.isfinite(sum(ends)):
             raise ArithmeticError
-        return low, high
+        return min(ends), max(ends)
 
     return enclose
 

@@ -16,6 +16,7 @@ from service.calculus.floats import NEGLIGIBLE
 from service.calculus.tape import Tape
 from service.formula.graph import Graph, Node, is_short
 from service.formula.operations import OPERATIONS
+from service.formula.special_operations import SPECIAL_FUNCTIONS
 
 IMPORT_SECONDS = 0.1
 # The second is enough to show that a result is 0, as far as a float can tell. The last serves sin(x)/x at 1e-300.
@@ -36,7 +37,8 @@ class ExactGraph(Graph):
         return super().constant(value) if is_short(value) else self.node("number", (), (), float(value))
 
     def fold(self, op: str, args: tuple[Node, ...]) -> Node | None:
-        return super().fold(op, args) if op in ("add", "sub", "mul", "neg") else None
+        function = self.operations[op].numpy if op in ("add", "sub", "mul", "neg") else None
+        return function and self.constant(function(*[arg.param for arg in args]))
 
     def is_rounded(self, constant: Node) -> bool:
         return constant.param in (math.pi, math.e)
@@ -53,7 +55,10 @@ class ExactGraph(Graph):
         copies: dict[Node, Node] = {}
         for node in sorted(recipes, key=lambda node: node.index):
             op, args = recipes[node]
-            if args:
+            if op == "pow" and args[1].op == "constant" and args[1].param.is_integer():
+                # A power that is whole in floats is meant to be, and is defined for a negative base.
+                copies[node] = self.apply(op, copies[args[0]], self.constant(args[1].param))
+            elif args:
                 copies[node] = self.apply(op, *[copies[arg] for arg in args])
             else:
                 copies[node] = self.input(node.param) if op == "input" else self.constant(node.param)
@@ -66,7 +71,7 @@ def evaluate(tape: Tape, inputs: Mapping[str, float], accept_ties: bool) -> list
     A tie that holds at every precision cannot be proved, and is taken as exact only with `accept_ties`.
     """
     mp, functions = _arithmetic()
-    special = any(OPERATIONS[step.node.op].scipy or "voigt" in step.node.op for step in tape.steps)
+    special = any(node.op in SPECIAL_FUNCTIONS for node in tape.computed)
     precisions = [bits for bits in PRECISIONS if bits <= MAX_SPECIAL_PRECISION or not special]
 
     def leaf(node: Node) -> Any:
@@ -82,10 +87,12 @@ def evaluate(tape: Tape, inputs: Mapping[str, float], accept_ties: bool) -> list
         except (OverflowError, mp.NoConvergence):
             continue
         mp.prec = 53
-        size = {node: abs(value) if mp.isfinite(value) else mp.zero for node, value in values.items()}
-        least = size | {spot: mp.inf for spot in tape.spots if not mp.isfinite(values[spot])}
+        # What is not finite reaches the result, or is dropped whole; either way it passes on no error.
+        gaps = [node for node, value in values.items() if not mp.isfinite(value)]
+        size = {node: abs(value) for node, value in values.items()} | dict.fromkeys(gaps, mp.zero)
+        least = size | dict.fromkeys(gaps, mp.inf)
         epsilon = mp.ldexp(1, -bits)
-        bound = tape.bound(size, least, epsilon, 0)
+        bound = tape.bound(size, least.__getitem__, epsilon, 0)
         if bound.nonlinear or bound.near or (bound.tied and not (accept_ties and bits == precisions[-1])):
             continue
         results = [values[node] for node in tape.outputs]

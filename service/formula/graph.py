@@ -21,6 +21,7 @@ from service.limits import enforce
 NODES_BETWEEN_CHECKS = 256
 # A constant that has shrunk to this share of its terms has lost too many digits to be folded.
 CANCELLED = 1e-5
+_EXACT_IF_SHORT = frozenset(["add", "sub", "mul", "div", "pow", "sqrt", "abs", "floor", "ceil"])
 Rule = Callable[..., Any]
 
 
@@ -218,14 +219,17 @@ class Graph:
         cancels = op in ("add", "sub", "log") and abs(value) < CANCELLED * (1 if op == "log" else abs(args[0].param))
         if not math.isfinite(value) or (cancels and any(arg in self.origins for arg in args)):
             return None
-        count, result = len(self.nodes), self.constant(value)
-        if result.index == count and not is_short(value):
-            self.origins[result] = (op, args)
+        exact = op == "neg" or (op in _EXACT_IF_SHORT and is_short(value) and all(is_short(a.param) for a in args))
+        if exact and self.origins.keys().isdisjoint(args):
+            return self.constant(value)
+        # A node of its own, since it differs from the float of the same value.
+        result = self._add((op, args), "constant", (), (), value)
+        self.origins[result] = (op, args)
         return result
 
     def is_rounded(self, constant: Node) -> bool:
         """Whether it may stand for a number that is no float."""
-        return not is_short(constant.param)
+        return constant in self.origins or not is_short(constant.param)
 
     def lower(self, node: Node) -> Node:
         """A node of the same value whose own operation needs no more expanding."""
