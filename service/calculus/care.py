@@ -11,8 +11,11 @@ from service.calculus.function import Function, ScalarFunction
 from service.calculus.sides import Outcome
 
 VALUE = Quantities("value", lambda f: [f.root])
+CLOSE_TO_TROUBLE = Quantities("close to trouble", lambda f: [f.trouble_met(), f.trouble_within_reach()])
 # A value that changes by more than this share from one float to the next is beside a pole.
 STEADY = 1e-3
+# A corner or singular point within this share of a point's size is taken to be meant as that point.
+LAST_BITS = 1e-14
 
 
 class Found(NamedTuple):
@@ -53,22 +56,32 @@ def mark_gaps(rows: Array, outcomes: Array) -> Array:
 
 
 def _precisely(function: ScalarFunction, x: Array, values: Array, careful: Careful) -> Found:
+    """`values` are those of the floats."""
     rows, outcomes = careful(function, x)
     # In floats, 10*x - 1 is 0 at 0.1, as its author means it to be. A pole, a corner or a jump there stands.
     if (rescued := np.flatnonzero(np.isfinite(rows[0]) & ~np.isfinite(values))).size:
         beside = function.evaluate(VALUE, np.nextafter(x[:, rescued], np.inf))[0]
         rows[0, rescued[~(np.abs(beside - rows[0, rescued]) <= STEADY * np.abs(beside))]] = np.nan
-    in_floats = function.in_floats()
-    if (tied := np.flatnonzero(np.isfinite(values) & (in_floats.evaluate(TROUBLE, x)[0] > 0))).size:
-        exactly = function.evaluate(TROUBLE, x[:, tied])[0] > 0
-        unsettled = (outcomes[:, tied] == Outcome.UNDETERMINED).any(axis=0)
-        if (tied := tied[~exactly | unsettled]).size:
-            rounded, verdicts = careful(in_floats, x[:, tied])
-            broken = np.isin(verdicts, (Outcome.CORNER, Outcome.JUMP, Outcome.INFINITE)) & np.isnan(rounded)
-            broken[0] = broken.any(axis=0)
-            taken = broken | np.isnan(rows[0, tied]) | (outcomes[:, tied] == Outcome.UNDETERMINED)
-            rows[:, tied] = np.where(taken, rounded, rows[:, tied])
-            outcomes[:, tied] = np.where(taken, verdicts, outcomes[:, tied])
+    if (points := _tied_in_floats(function, x, values, outcomes)).size:
+        rounded, verdicts = careful(function.in_floats(), x[:, points])
+        taken = np.isin(verdicts, (Outcome.CORNER, Outcome.JUMP, Outcome.INFINITE))
+        taken[0] = (verdicts == Outcome.JUMP).any(axis=0)
+        taken |= np.isnan(rows[0, points]) | (outcomes[:, points] == Outcome.UNDETERMINED)
+        rows[:, points] = np.where(taken, rounded, rows[:, points])
+        outcomes[:, points] = np.where(taken, verdicts, outcomes[:, points])
     # Where mpmath gave no value, that of the floats stands, with no derivative.
-    np.copyto(rows[0], values, where=np.isnan(rows[0]))
+    if (lost := np.isnan(rows[0])).any():
+        rows[0, lost], rows[1:, lost], outcomes[:, lost] = values[lost], np.nan, Outcome.FOUND
     return Found(rows, outcomes)
+
+
+def _tied_in_floats(function: ScalarFunction, x: Array, values: Array, outcomes: Array) -> Array:
+    """The points that floats put on a corner or singular point, if it is a few bits away or mpmath left it open."""
+    points = np.flatnonzero(np.isfinite(values) & (function.in_floats().evaluate(TROUBLE, x)[0] > 0))
+    if not points.size:
+        return points
+    here = x[:, points]
+    steps = here * LAST_BITS * np.random.default_rng(0).uniform(0.5, 1, (len(x), 1))
+    exact, close = function.evaluate(CLOSE_TO_TROUBLE, here, steps)
+    chosen: Array = points[(close > exact) | (outcomes[:, points] == Outcome.UNDETERMINED).any(axis=0)]
+    return chosen

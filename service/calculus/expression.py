@@ -33,12 +33,24 @@ class Expression:
     def rounding_errors(self, nodes: Sequence[Node]) -> list[Node]:
         return [EPSILON * bound for bound in RoundingBound([*self.variables, *self.directions]).of(nodes)]
 
+    @functools.cached_property
+    def singular_points(self) -> list[Node]:
+        return differentiate.trouble_spots(self.root, self.variables, "singular")
+
+    def trouble_met(self) -> Node:
+        return self.corners_met() + self.singular_points_met()
+
+    def trouble_within_reach(self) -> Node:
+        """Corners and singular points that a step as long as the direction would meet."""
+        spots = self.corners + self.singular_points
+        pairs = zip(spots, self.slopes(spots), strict=True)
+        return self._count([slope.call("abs").call("ge", spot.call("abs")) for spot, slope in pairs])
+
     def corners_met(self) -> Node:
         return self._count([spot.call("eq", 0) for spot in self.corners])
 
     def singular_points_met(self) -> Node:
-        spots = differentiate.trouble_spots(self.root, self.variables, "singular")
-        return self._count([spot.call("eq", 0) for spot in spots])
+        return self._count([spot.call("eq", 0) for spot in self.singular_points])
 
     def corners_unresolved(self) -> Node:
         """Corners that the direction leaves, though rounding still puts the point on them."""
@@ -66,4 +78,4 @@ class Quantities(NamedTuple):
     build: Callable[[Expression], list[Node]]
 
 
-TROUBLE = Quantities("trouble", lambda f: [f.corners_met() + f.singular_points_met()])
+TROUBLE = Quantities("trouble", lambda f: [f.trouble_met()])

@@ -3,6 +3,7 @@
 One pass over ranges, in plain Python, vouches for most requests at once. What it leaves is bounded point by point.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,7 +21,8 @@ UNDERFLOW = 1e-307 / EPSILON
 # An error below this counts as none, or no result that underflows could be accepted.
 NEGLIGIBLE = 1e-297
 # Numbers that the values of one chunk of points may hold.
-CHUNK_SIZE = 1_000_000
+CHUNK_SIZE = 4_000_000
+MAX_WIDTH = 4096
 
 Range = tuple[float, float]
 
@@ -33,7 +35,7 @@ def error_bounds(tape: Tape, inputs: Mapping[Node, Array], results: Array, toler
         return errors, sure
     errors, left = errors.repeat(len(sure), axis=1), np.flatnonzero(~sure)
     budget.expect(len(left) * len(tape.nodes) * 1e-8)
-    width = max(64, CHUNK_SIZE // len(tape.nodes))
+    width = min(MAX_WIDTH, 1 + CHUNK_SIZE // len(tape.nodes))
     for start in range(0, len(left), width):
         budget.check()
         part = left[start : start + width]
@@ -41,7 +43,7 @@ def error_bounds(tape: Tape, inputs: Mapping[Node, Array], results: Array, toler
     sure[left] = _within(errors[:, left], results[:, left], tolerance)
     # NaN is a result like any other, if no argument on the way to it was in doubt.
     undefined = left[np.isnan(results[:, left]).any(axis=0)]
-    sure[undefined] = _within(errors[:, undefined], np.nan_to_num(results[:, undefined], nan=1e300), tolerance)
+    sure[undefined] = _within(errors[:, undefined], np.fmin(np.abs(results[:, undefined]), np.inf), tolerance)
     return errors, sure
 
 
@@ -59,10 +61,15 @@ _FUNCTIONS = {op: _in_floats(row.numpy) if row.corner else row.numpy for op, row
 
 def _at_points(tape: Tape, inputs: Mapping[Node, Array], count: int) -> Array:
     values = tape.values(lambda node: inputs[node] if node.op == "input" else np.float64(node.param), _FUNCTIONS)
-    # A NaN reaches the result or is dropped with its branch, and so passes on no error.
-    size = {node: np.fmax(np.abs(value), 0.0) for node, value in values.items()}
+    size = {node: np.abs(value) for node, value in values.items()}
+    overflowed = np.zeros(count, bool)
+    for node in [node for node in size if not size[node].max() < np.inf]:
+        # A NaN, or the infinity of a pole, reaches the result or is dropped whole, and so passes on no error.
+        arguments = [values[arg] for arg in node.args]
+        from_pole = functools.reduce(np.logical_or, [(a == 0) | ~np.isfinite(a) for a in arguments])
+        overflowed |= np.isinf(size[node]) & ~from_pole
+        size[node] = np.where(size[node] < np.inf, size[node], 0.0)
     bound = tape.bound(size, lambda node: np.fmin(np.abs(values[node]), np.inf), EPSILON, UNDERFLOW)
-    overflowed = np.isinf(sum(size[node] for node in tape.computed))
     errors = np.array([np.broadcast_to(error, count) for error in bound.errors], float)
     return np.where(bound.nonlinear | bound.tied | bound.near | overflowed, np.inf, EPSILON * errors)
 
