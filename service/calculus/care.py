@@ -65,7 +65,7 @@ def _precisely(function: ScalarFunction, x: Array, values: Array, careful: Caref
     if (points := _tied_in_floats(function, x, values, outcomes)).size:
         rounded, verdicts = careful(function.in_floats(), x[:, points])
         taken = np.isin(verdicts, (Outcome.CORNER, Outcome.JUMP, Outcome.INFINITE))
-        taken[0] = (verdicts == Outcome.JUMP).any(axis=0)
+        taken[0] = (verdicts == Outcome.JUMP).any(axis=0) | (taken.any(axis=0) & (rounded[0] == 0))
         taken |= np.isnan(rows[0, points]) | (outcomes[:, points] == Outcome.UNDETERMINED)
         rows[:, points] = np.where(taken, rounded, rows[:, points])
         outcomes[:, points] = np.where(taken, verdicts, outcomes[:, points])
@@ -83,5 +83,5 @@ def _tied_in_floats(function: ScalarFunction, x: Array, values: Array, outcomes:
     here = x[:, points]
     steps = here * LAST_BITS * np.random.default_rng(0).uniform(0.5, 1, (len(x), 1))
     exact, close = function.evaluate(CLOSE_TO_TROUBLE, here, steps)
-    chosen: Array = points[(close > exact) | (outcomes[:, points] == Outcome.UNDETERMINED).any(axis=0)]
+    chosen: Array = points[~(close <= exact) | (outcomes[:, points] == Outcome.UNDETERMINED).any(axis=0)]
     return chosen

@@ -47,9 +47,7 @@ def exact_derivatives(evaluator: Evaluator, at: Array, order: int) -> Derivative
 
 
 def _careful(order: int, function: Function, x: Array) -> Found:
-    quantities = Quantities(
-        f"order {order} and trouble", lambda f: [*_tower(f, order), f.trouble_met()]
-    )
+    quantities = Quantities(f"order {order} and trouble", lambda f: [*_tower(f, order), f.trouble_met()])
     flat = function.evaluate(quantities, x)
     orders, outcomes = flat[:-1], np.zeros((order + 1, x.shape[1]), int)
     troubled = np.flatnonzero(np.isfinite(orders[0]) & (flat[-1] > 0))

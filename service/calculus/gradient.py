@@ -29,6 +29,7 @@ def _with_column(f: Expression) -> list[Node]:
 
 GRADIENT = Quantities("gradient", lambda f: [f.root, *f.gradient()])
 # The gradient's slope along an axis is a column of the Hessian.
+COLUMN = Quantities("column", lambda f: f.slopes(f.gradient()))
 WITH_COLUMN = Quantities("gradient and its slope", _with_column)
 SLOPE = Quantities("slope", lambda f: [f.root, *f.slopes([f.root])])
 CORNERS = Quantities("corners", lambda f: [f.corners_met()])
@@ -55,26 +56,24 @@ def _along_each_axis(x: Array) -> tuple[Array, Array]:
     return np.tile(x, len(x)), np.repeat(np.eye(len(x)), x.shape[1], axis=1)
 
 
-def _join_columns(flat: Array, n: int) -> Array:
-    """The rows that `_split` takes, from WITH_COLUMN along each axis."""
-    count = flat.shape[1] // n
-    halves = flat[n + 1 :].reshape(n, n, count) / 2
-    return np.concatenate([flat[: n + 1, :count], (halves + halves.swapaxes(0, 1)).reshape(n * n, count)])
+def _with_hessian(rows: Array, columns: Array) -> Array:
+    """The rows that `_split` takes, from those of GRADIENT and from COLUMN along each axis."""
+    n = len(columns)
+    halves = columns.reshape(n, n, -1) / 2
+    return np.concatenate([rows, (halves + halves.swapaxes(0, 1)).reshape(n * n, -1)])
 
 
 def _rows(function: Function, x: Array, with_hessian: bool, guarded: bool = True) -> Array:
-    if with_hessian:
-        return _join_columns(function.evaluate(WITH_COLUMN, *_along_each_axis(x), guarded), len(x))
-    return function.evaluate(GRADIENT, x, guarded=guarded)
+    rows = function.evaluate(GRADIENT, x, guarded=guarded)
+    return _with_hessian(rows, function.evaluate(COLUMN, *_along_each_axis(x), guarded)) if with_hessian else rows
 
 
 def exact_gradients(evaluator: Evaluator, root: Node, x: Array, with_hessian: bool) -> Gradients:
     function, n = function_of(evaluator, root), len(x)
+    rows, sure = function.plain(GRADIENT, x)
     if with_hessian:
-        flat, sure = function.plain(WITH_COLUMN, *_along_each_axis(x))
-        rows, sure = _join_columns(flat, n), sure.reshape(n, -1).min(axis=0)
-    else:
-        rows, sure = function.plain(GRADIENT, x)
+        columns, each_sure = function.plain(COLUMN, *_along_each_axis(x))
+        rows, sure = _with_hessian(rows, columns), sure & each_sure.reshape(n, -1).all(axis=0)
     corners = np.zeros(x.shape[1], bool)
     if function.expression(guarded=False).corners:
         corners = Function.evaluate(function, CORNERS, x, guarded=False)[0] > 0
@@ -102,6 +101,8 @@ def _careful(with_hessian: bool, function: Function, x: Array) -> Found:
     outcomes = np.zeros(rows.shape, int)
     found = _split(rows, len(x), outcomes)
     marks = function.evaluate(MARKS, x, guarded=False)
+    # Unless it is known whether a point is on a corner, its derivatives are not known either.
+    rows[1:, np.isnan(marks[0])] = np.nan
     if (points := np.flatnonzero(np.isfinite(found.values) & (marks[0] + marks[1] > 0))).size:
         plain = _split(_rows(function, x[:, points], with_hessian, guarded=False), len(x))
         suspects = np.isnan(marks[2:, points]) | ~np.isfinite(plain.gradients)

@@ -69,7 +69,13 @@ class Tape:
             if rule and arg in inexact
         ]
         # A piecewise operation only picks among the numbers that it is given.
-        own = None if row.corner and row.polynomial else self._include(row.rounding(node, *args)) if row.rounding else node
+        own = (
+            None
+            if row.corner and row.polynomial
+            else self._include(row.rounding(node, *args))
+            if row.rounding
+            else node
+        )
         self._rules[node] = own, partials
         return bool(own or partials)
 

@@ -41,6 +41,11 @@ EXISTS = [
     ("e^x/(1 + e^x)", 800, 1, 0),
     ("log(exp(x) + 1)", 5000, 1, 1),
     ("log(1 - 1/(1 + exp(-x)))", 5000, 1, -1),
+    ("(1 - 10x)^1.5", 0.1, 1, 0),
+    ("max(2x, x + x)", 0.3, 1, 2),
+    ("where(x == 0, 1, x/(exp(x) - 1))", 0, 4, -1 / 30),
+    ("where(x == 1, 1, log(x)/(x - 1))", 1, 3, -1.5),
+    ("where(x == 0, 1, sin(x)/x) + 1e-20*x", 0, 1, 1e-20),
 ]
 MISSING = [
     ("abs(x - 1e6)", 1e6, 1, "corner"),
@@ -60,6 +65,11 @@ MISSING = [
     ("x^1.5", 0, 2, "infinite"),
     ("1/x", 1e-200, 1, "infinite"),
     ("sqrt(1 - cos(x))", 0, 1, "corner"),
+    # These are ties in floats alone, and are meant as ties.
+    ("abs(10x - 1)", 0.1, 1, "corner"),
+    ("abs(x - pi)", math.pi, 1, "corner"),
+    ("floor(10x)", 0.3, 1, "jump"),
+    ("sqrt(1 - 10x)", 0.1, 1, "infinite"),
     ("(-2)^x", 2, 1, "undetermined"),
 ]
 
@@ -113,6 +123,13 @@ def test_each_partial_exists_or_not_by_itself(service, text, at, gradient):
 )
 def test_hessians_at_the_origin(service, text, hessian):
     assert service.gradient(text, [0, 0], include=["hessian"])["hessian"] == hessian
+
+
+@pytest.mark.parametrize("order", [1, 3])
+def test_equal_rows_under_max_leave_a_smooth_slope(service, order):
+    at = [-0.1, -0.3, 0.7, 1.1]
+    answer = service.derivative("max(t*sin(b))", at, order=order, data={"t": [1, 1, 1]})
+    assert answer["derivative"] == pytest.approx([(2 - order) * math.cos(b) for b in at])
 
 
 def test_asking_for_the_hessian_leaves_the_gradient_as_it_is(service):
