@@ -17,6 +17,8 @@ from service.kernels.central import differences
 from service.kernels.evaluator import Evaluator
 
 POINTS_PER_LADDER = 1000
+# Bounds and limits hold several copies of their points' results.
+POINTS_PER_BLOCK = 100_000
 
 
 @dataclass
@@ -41,9 +43,17 @@ def _tower(f: Expression, order: int) -> list[Node]:
 def exact_derivatives(evaluator: Evaluator, at: Array, order: int) -> Derivatives:
     function = function_of(evaluator, evaluator.compiled.root)
     quantities = Quantities(f"order {order}", lambda f: _tower(f, order) + ([f.corners_met()] if f.corners else []))
-    flat, sure = function.plain(quantities, at[None])
-    orders, corners = flat[: order + 1], flat[order + 1 :].sum(axis=0) > 0
-    return Derivatives(orders, settle(function, at[None], orders, sure, corners, functools.partial(_careful, order)))
+    found = Derivatives(np.empty((order + 1, len(at))))
+    for block in (slice(start, start + POINTS_PER_BLOCK) for start in range(0, len(at), POINTS_PER_BLOCK)):
+        x = at[None, block]
+        flat, sure = function.plain(quantities, x)
+        orders, corners = flat[: order + 1], flat[order + 1 :].sum(axis=0) > 0
+        if (outcomes := settle(function, x, orders, sure, corners, functools.partial(_careful, order))) is not None:
+            if found.outcomes is None:
+                found.outcomes = np.zeros(found.orders.shape, np.int8)
+            found.outcomes[:, block] = outcomes
+        found.orders[:, block] = orders
+    return found
 
 
 def _careful(order: int, function: Function, x: Array) -> Found:

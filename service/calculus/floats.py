@@ -1,6 +1,7 @@
 """Bounds on the rounding error of float64 results.
 
-One pass over ranges, in plain Python, vouches for most requests at once. What it leaves is bounded point by point.
+One pass over ranges, in plain Python, vouches for most requests at once. What it leaves is bounded over narrower
+ranges, and at last point by point.
 """
 
 import functools
@@ -23,6 +24,8 @@ NEGLIGIBLE = 1e-297
 # Numbers that the values of one chunk of points may hold.
 CHUNK_SIZE = 4_000_000
 MAX_WIDTH = 4096
+# A pass over ranges costs as much as one over a few hundred points.
+MIN_SPLIT = 3000
 
 Range = tuple[float, float]
 
@@ -35,16 +38,40 @@ def error_bounds(tape: Tape, inputs: Mapping[Node, Array], results: Array, toler
         return errors, sure
     errors, left = errors.repeat(len(sure), axis=1), np.flatnonzero(~sure)
     budget.expect(len(left) * len(tape.nodes) * 1e-8)
+    left = _over_narrower_ranges(tape, inputs, results, tolerance, errors, left)
     width = min(MAX_WIDTH, 1 + CHUNK_SIZE // len(tape.nodes))
-    for start in range(0, len(left), width):
+    for part in (left[start : start + width] for start in range(0, len(left), width)):
         budget.check()
-        part = left[start : start + width]
-        errors[:, part] = _at_points(tape, {node: a[part] if a.ndim else a for node, a in inputs.items()}, len(part))
+        errors[:, part] = _at_points(tape, _select(inputs, part), len(part))
+    sure[:] = True
     sure[left] = _within(errors[:, left], results[:, left], tolerance)
     # NaN is a result like any other, if no argument on the way to it was in doubt.
     undefined = left[np.isnan(results[:, left]).any(axis=0)]
     sure[undefined] = _within(errors[:, undefined], np.fmin(np.abs(results[:, undefined]), np.inf), tolerance)
     return errors, sure
+
+
+def _over_narrower_ranges(
+    tape: Tape, inputs: Mapping[Node, Array], results: Array, tolerance: float, errors: Array, points: Array
+) -> Array:
+    """Split the points along the first variable, as long as that pays. Fills in `errors`, and returns those left."""
+    if len(points) < MIN_SPLIT:
+        return points
+    pending, left = [points[np.argsort(next(iter(inputs.values()))[points])]], []
+    while pending:
+        budget.check()
+        group = pending.pop()
+        if len(group) < MIN_SPLIT:
+            left.append(group)
+            continue
+        for part in np.array_split(group, 4):
+            errors[:, part] = bound = _over_ranges(tape, _select(inputs, part))[:, None]
+            pending.append(part[~_within(bound, results[:, part], tolerance)])
+    return np.concatenate(left)
+
+
+def _select(inputs: Mapping[Node, Array], points: Array) -> dict[Node, Array]:
+    return {node: array[points] if array.ndim else array for node, array in inputs.items()}
 
 
 def _within(errors: Array, results: Array, tolerance: float) -> Array:
@@ -118,7 +145,9 @@ def _range_of(op: str, row: Operation) -> Callable[..., Range]:
         if low == high:
             ends = [float(function(low, *others))]
         elif op in ("sin", "cos"):
-            return -1.0, 1.0
+            # Their slopes are at most 1.
+            middle, reach = float(function(low / 2 + high / 2)), high / 2 - low / 2
+            return max(-1.0, middle - reach), min(1.0, middle + reach)
         elif row.monotone:
             ends = function(np.array([low, min(max(low, 0), high), high]), *others).tolist()
         else:

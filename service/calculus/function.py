@@ -91,6 +91,7 @@ class ScalarFunction(Function):
     def release(self) -> None:
         """Nodes point back at their graph, so only a full garbage collection would free them."""
         self._graph.clear()
+        self._exact_tapes.clear()
 
     def in_floats(self) -> Function:
         return Function(self.evaluator, self.root)
@@ -157,7 +158,8 @@ class ScalarFunction(Function):
             return
         tape = self._exact_tape(quantities, guarded)
         budget.expect(len(points) * len(tape.nodes) * 1e-5)
-        inputs = {node.param: array for node, array in self._inputs(x, direction).items() if not node.shape}
+        read = {node.param for node in tape.nodes if node.op == "input"}
+        inputs = {node.param: array for node, array in self._inputs(x, direction).items() if node.param in read}
         for point in points:
             if monotonic() > self._stop_time:
                 break

@@ -8,10 +8,13 @@ import importlib
 import math
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from service import budget
+from service.arrays import Array
 from service.calculus.floats import NEGLIGIBLE
 from service.calculus.tape import Tape
 from service.formula.graph import Graph, Node, is_short
@@ -65,7 +68,7 @@ class ExactGraph(Graph):
         return copies[root]
 
 
-def evaluate(tape: Tape, inputs: Mapping[str, float], accept_ties: bool) -> list[float] | None:
+def evaluate(tape: Tape, inputs: Mapping[str, float], accept_ties: bool) -> Array | None:
     """The outputs to the last bit of a float, or None if no precision that can be afforded shows them.
 
     A tie that holds at every precision cannot be proved, and is taken as exact only with `accept_ties`.
@@ -95,19 +98,18 @@ def evaluate(tape: Tape, inputs: Mapping[str, float], accept_ties: bool) -> list
         bound = tape.bound(size, least.__getitem__, epsilon, 0)
         if bound.nonlinear or bound.near or (bound.tied and not (accept_ties and bits == precisions[-1])):
             continue
-        results = [values[node] for node in tape.outputs]
-        if (rounded := _rounded(results, [epsilon * error for error in bound.errors])) is not None:
-            return rounded
+        # Most entries of a long gradient may be one and the same 0.
+        errors = dict(zip(tape.outputs, bound.errors, strict=True))
+        rounded = {node: _rounded(values[node], epsilon * error) for node, error in errors.items()}
+        if None not in rounded.values():
+            return np.array([rounded[node] for node in tape.outputs])
     return None
 
 
-def _rounded(values: Sequence[Any], errors: Sequence[Any]) -> list[float] | None:
-    rounded = []
-    for value, error in zip(values, errors, strict=True):
-        if error > TOLERANCE * abs(value) and error > TOLERANCE * NEGLIGIBLE:
-            return None
-        rounded.append(0.0 if error > abs(value) else float(value))
-    return rounded
+def _rounded(value: Any, error: Any) -> float | None:
+    if error > TOLERANCE * abs(value) and error > TOLERANCE * NEGLIGIBLE:
+        return None
+    return 0.0 if error > abs(value) else float(value)
 
 
 def _arithmetic() -> tuple[Any, dict[str, Callable[..., Any]]]:
@@ -130,7 +132,7 @@ def _function(mp: Any, op: str) -> Callable[..., Any]:
         return in_floats
     if op in ("where", "chain"):
         return lambda *args: mp.convert(rule(mp, *args))
-    takes_any_size = row.polynomial or row.slope_outside or op in ("div", "sqrt", "cbrt", "hypot")
+    takes_any_size = row.polynomial or op in ("div", "sqrt", "cbrt", "hypot", "log", "log2", "log10", "log1p")
 
     def apply(*args: Any) -> Any:
         if not all(map(mp.isfinite, args)):

@@ -149,13 +149,6 @@ def trouble_spots(root: Node, variables: Sequence[Node], column: str) -> list[No
     return [spot for spot in dict.fromkeys(marked) if spot in varying]
 
 
-def partial_functions(root: Node, variables: Sequence[Node]) -> list[Node]:
-    """The nodes, such as logarithms, whose slope stays finite outside their domain."""
-    order = walk([root])
-    varying = depending_on(order, variables)
-    return [node for node in order if node in varying and node.op in OPERATIONS and OPERATIONS[node.op].slope_outside]
-
-
 def is_piecewise_polynomial(root: Node, variables: Sequence[Node]) -> bool:
     order = walk([root])
     varying = depending_on(order, variables)

@@ -40,7 +40,6 @@ class Operation:
     partials: tuple[Rule | None, ...] = ()  # one for each argument; None is zero
     corner: Rule | None = None  # zero wherever the operation has a corner or a jump
     singular: Rule | None = None  # zero wherever its value or slope is infinite
-    slope_outside: bool = False  # its partials are finite where it is itself undefined
     vectorised: bool = False  # NumPy is several times faster than numexpr on long arrays
     polynomial: bool = False  # piecewise, at least: where it is flat, that is no effect of rounding
     never_negative: bool = False

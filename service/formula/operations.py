@@ -82,6 +82,10 @@ def _from_whole(out: Node, a: Node) -> Node:
     return (a - out) * (1 - (a - out).call("abs"))
 
 
+def _log_slope(base: int) -> Rule:
+    return lambda _, a: 1 / a.graph.constant(base).call("log") / a
+
+
 def _degree(a: Node) -> Node:
     return a.graph.constant(math.pi) / 180
 
@@ -98,10 +102,6 @@ def _function(names: str, *partials: Rule | None, **columns: Any) -> Operation:
     """A function that NumPy and numexpr both know by the last of its names."""
     spellings = tuple(names.split())
     return Operation(spellings, numpy=getattr(np, spellings[-1]), opcode=spellings[-1], partials=partials, **columns)
-
-
-def _logarithm(names: str, partial: Rule, singular: Rule = _itself, **columns: Any) -> Operation:
-    return _smooth(names, partial, singular=singular, slope_outside=True, **columns)
 
 
 def _piecewise(names: str, *partials: Rule | None, corner: Rule, **columns: Any) -> Operation:
@@ -162,7 +162,7 @@ OPERATIONS: dict[str, Operation] = {
     "ne": _comparison("!=", "ne"),
     "sin": _function("sin", lambda _, a: a.call("cos")),
     "cos": _function("cos", lambda _, a: -a.call("sin")),
-    "tan": _function("tan", lambda out, a: 1 + out**2, singular=lambda _, a: a.call("cos"), vectorised=True),
+    "tan": _smooth("tan", lambda out, a: 1 + out**2, singular=lambda _, a: a.call("cos")),
     "asin": _smooth("asin arcsin", lambda _, a: _inverse_root(a), singular=_from_one),
     "acos": _smooth("acos arccos", lambda _, a: -_inverse_root(a), singular=_from_one),
     "atan": _smooth("atan arctan", lambda _, a: 1 / (1 + a**2)),
@@ -171,7 +171,7 @@ OPERATIONS: dict[str, Operation] = {
     "tanh": _smooth("tanh", lambda _, a: a.call("sech2")),
     "asinh": _smooth("asinh arcsinh", lambda _, a: 1 / a.call("hypot", 1)),
     "acosh": _smooth("acosh arccosh", lambda _, a: 1 / (a - 1).call("sqrt") / (a + 1).call("sqrt"), singular=_from_one),
-    "atanh": _logarithm("atanh arctanh", lambda _, a: 1 / ((1 - a) * (1 + a)), singular=_from_one),
+    "atanh": _smooth("atanh arctanh", lambda _, a: 1 / ((1 - a) * (1 + a)), singular=_from_one),
     "atan2": _function(
         "atan2 arctan2",
         lambda _, y, x: _over_squared_length(x, y, x),
@@ -182,10 +182,10 @@ OPERATIONS: dict[str, Operation] = {
     ),
     "exp": _smooth("exp", lambda out, a: out, never_negative=True),
     "expm1": _smooth("expm1", lambda _, a: a.call("exp")),
-    "log": _logarithm("ln log", lambda _, a: 1 / a),
-    "log2": _logarithm("log2", lambda _, a: 1 / a.graph.constant(2).call("log") / a, mpmath=lambda mp, a: mp.log(a, 2)),
-    "log10": _logarithm("log10", lambda _, a: 1 / a.graph.constant(10).call("log") / a),
-    "log1p": _logarithm("log1p", lambda _, a: 1 / (1 + a), singular=lambda _, a: 1 + a),
+    "log": _smooth("ln log", lambda _, a: 1 / a, singular=_itself),
+    "log2": _smooth("log2", _log_slope(2), singular=_itself, mpmath=lambda mp, a: mp.log(a, 2)),
+    "log10": _smooth("log10", _log_slope(10), singular=_itself),
+    "log1p": _smooth("log1p", lambda _, a: 1 / (1 + a), singular=lambda _, a: 1 + a),
     "sqrt": _function("sqrt", lambda out, a: 0.5 / out, singular=_itself, never_negative=True, monotone=True),
     "cbrt": Operation(
         ("cbrt",),

@@ -10,6 +10,7 @@ from service.calculus import floats, function, precise
 from service.calculus.jacobian import jacobian
 from service.calculus.sides import Outcome
 from service.endpoints.binding import bind_texts
+from service.formula.operations import OPERATIONS
 from service.formula.texts import Text
 
 LOST_IN_FLOATS = [
@@ -75,6 +76,28 @@ def test_one_pass_over_ranges_vouches_for_ordinary_points(service, monkeypatch):
     calls = calls_of(monkeypatch, floats, "_at_points")
     service.derivative("5 + 3x + sin(2x)/(1 + x^2)", np.linspace(-3, 3, 500).round(3).tolist()[250:])
     assert calls == []
+
+
+def test_narrower_ranges_leave_only_the_points_beside_a_hole(service, monkeypatch):
+    calls = calls_of(monkeypatch, floats, "_at_points")
+    at = np.random.default_rng(0).permutation([*np.linspace(-1, 1, 20_000), 1e-12])
+    slopes = service.derivative("tan(x)/x", at.tolist())["derivative"]
+    series = 2 * at / 3 + 8 * at**3 / 15
+    expected = np.where(abs(at) < 0.01, series, (at / np.cos(at) ** 2 - np.tan(at)) / at**2)
+    np.testing.assert_allclose(slopes, expected, rtol=1e-7)
+    assert 0 < sum(count for _, _, count in calls) < 5000
+
+
+@pytest.mark.parametrize("op", [op for op, row in OPERATIONS.items() if row.monotone])
+def test_a_row_that_is_marked_monotone_is_so_on_each_side_of_zero(op):
+    row = OPERATIONS[op]
+    for side in (-1, 1):
+        with np.errstate(all="ignore"):
+            values = row.numpy(
+                side * np.geomspace(1e-3, 1.5 if op == "tan" else 30, 300), *[3.0] * (len(row.partials) - 1)
+            )
+            steps = np.diff(values[np.isfinite(values)])
+        assert (steps >= 0).all() or (steps <= 0).all()
 
 
 def test_points_that_time_does_not_reach_are_null(service, monkeypatch):
