@@ -139,6 +139,16 @@ HOSTILE: dict[str, Case] = {
         "1",
         lambda: {"init_x": {name.ljust(64, "_"): 1 for name in named(20)}, "runs": [{}] * 10_000, "history_every": 0},
     ),
+    "a Jacobian of 100,000 x 100,000": case("/jacobian", "sin(x)", lambda: {"at": ramp(100_000)}),
+    "a Jacobian of 1,400 x 1,400": case("/jacobian", "cumsum(x)*sum(sin(x))", lambda: {"at": ramp(1400)}),
+    "a Jacobian of 1,400 corners": case("/jacobian", "abs(x)", lambda: {"at": [0] * 1400}),
+    "a `central` Jacobian of 1,400": case("/jacobian", "cumsum(x**2)", lambda: {"at": ramp(1400), **CENTRAL}),
+    "a Jacobian of 900,000 rows": case("/jacobian", "a*exp(t)", lambda: {"at": 1, "data": {"t": ramp(900_000)}}),
+    "a Jacobian of 900,000 columns": case("/jacobian", "[sum(x), norm(x)]", lambda: {"at": ramp(900_000)}),
+    "a Jacobian of 13,000 listed terms": case("/jacobian", f"[{LONG.replace('+', ',')}]", lambda: {"at": 1}),
+    "a printed Jacobian of 1,400 names": case(
+        "/jacobian", f"[{chain(1400).replace('+', ',')}]", lambda: {"at": named(1400), "include": ["formulas"]}
+    ),
     "a fit of a million rows": fit(DECAY, 10**6, lambda: {"include": ["residuals", "profile"]}),
     "a fit of 30 waves to a million rows": fit(terms("a#*sin(w#*t+p#)", 30), 10**6),
     "a fit of 5,000 decays": fit(terms("a#*exp(-k#*t)", 5000), 20_000),

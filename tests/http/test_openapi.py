@@ -15,6 +15,24 @@ FILE = Path(__file__).parents[2] / "openapi" / "openapi.json"
 DOCUMENT = json.loads(FILE.read_text())
 EXAMPLES = os.environ.get("SCHEMATHESIS_EXAMPLES", "40")
 FORMULAS = ["sum(x**2)", "sum(abs(x))", "sum(log(x))", "sum(1/x)", "sum(exp(x))", "sum((sin(x) - 2)**2)", "max(x)", "1"]
+VECTORS = ["x**2", "abs(x)", "[sum(log(x)), max(x)]", "cumsum(1/x)"]
+COLUMN = {"type": "array", "minItems": 6, "maxItems": 6, "items": {"type": "number"}}
+REAL_FIT = {
+    "model": {"enum": ["y = a*t + b", "y = a*exp(-b*t) + c", "log(y) = a*t^b", "y = a*sin(b*t)", "y = a*t/(b + t)"]},
+    "data": {
+        "type": "object",
+        "properties": {"t": COLUMN, "y": COLUMN},
+        "required": ["t", "y"],
+        "additionalProperties": False,
+    },
+    "sigma": {"enum": [None, 0.1, "abs(y)"]},
+    "derived": {"enum": [{}, {"ratio": "a/b"}]},
+    "predict": {"enum": [None, {"t": [0, -1, 1e300]}]},
+}
+UNLIKELY_AT_RANDOM = [
+    *["data", "bounds", "starts", "options", "points", "view", "constraints", "track", "state", "batch_data"],
+    *["log_likelihood", "start", "weights", "by", "shared"],
+]
 BOWL = {"function": "x**2 + 2*y**2", "init_x": [1, 2]}
 LINE = {"function": "sum((y - a*t - b)**2)", "data": {"t": [1, 2, 3], "y": [2, 4, 7]}, "init_x": {"a": 1, "b": 0}}
 EXTRAS = {"include": ["formulas", "hessian"]}
@@ -74,12 +92,15 @@ def test_generated_requests_with_real_formulas_get_documented_replies(server, tm
     narrowed = copy.deepcopy(DOCUMENT)
     schemas = narrowed["components"]["schemas"]
     schemas["Point"] = schemas["Values"]
-    for endpoint in ENDPOINTS.values():
+    for path, endpoint in ENDPOINTS.items():
         schema = schemas[endpoint.request_model.__name__]
-        schema["properties"] |= {"function": {"enum": FORMULAS}, "time_limit": {"const": 0.05}}
-        schema["required"] = ["function", "time_limit", *sorted({"at", "init_x"} & schema["properties"].keys())]
-        for name in ("data", "bounds", "starts", "options", "points", "view"):
+        for name in UNLIKELY_AT_RANDOM:
             schema["properties"].pop(name, None)
+        given = REAL_FIT if path == "/fit" else {"function": {"enum": VECTORS if path == "/jacobian" else FORMULAS}}
+        schema["properties"] |= given | {"time_limit": {"const": 0.05}}
+        needed = {"function", "model", "data", "time_limit", "at", "init_x"}
+        schema["required"] = sorted(needed & schema["properties"].keys())
+        narrowed["paths"][path]["post"]["requestBody"]["content"].pop("multipart/form-data", None)
     (tmp_path / "narrowed.json").write_text(json.dumps(narrowed))
     run = run_schemathesis("narrowed.json", server, tmp_path, "--mode", "positive", "--phases", "fuzzing")
     assert run.returncode == 0, run.stdout + run.stderr
