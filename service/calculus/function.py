@@ -127,7 +127,7 @@ class ScalarFunction(Function):
         return flat, *floats.error_bounds(tape, self._inputs(x, direction), flat, tolerance)
 
     def _tape(self, outputs: list[Node]) -> Tape:
-        tape = Tape(outputs)
+        tape = Tape(outputs, in_floats=True)
         self.compiled.program_bytes += BYTES_PER_TAPE_NODE * len(tape.nodes)
         return tape
 
@@ -172,9 +172,8 @@ class ScalarFunction(Function):
         if key not in self._exact_tapes:
             graph, given = self._graph, self.expression(guarded)
             variables, along = ([graph.input(n.param) for n in nodes] for nodes in (given.variables, given.directions))
-            self._exact_tapes[key] = Tape(
-                quantities.build(Expression(graph.adopt(self.root), variables, along, guarded))
-            )
+            exact = Expression(graph.adopt(self.root), variables, along, guarded)
+            self._exact_tapes[key] = Tape(quantities.build(exact), in_floats=False)
         return self._exact_tapes[key]
 
 

@@ -44,12 +44,16 @@ class Gradients:
     gradients: Array
     hessians: Array | None
     outcomes: Array | None = None  # for each entry of the gradients; None if nothing needed care
+    hessian_outcomes: Array | None = None
 
 
 def _split(rows: Array, n: int, outcomes: Array | None = None) -> Gradients:
     """Views of rows that hold the value, the gradient, and perhaps the Hessian."""
-    hessians = rows[n + 1 :].reshape(n, n, -1) if len(rows) > n + 1 else None
-    return Gradients(rows[0], rows[1 : n + 1], hessians, None if outcomes is None else outcomes[1 : n + 1])
+
+    def parts(array: Array) -> tuple[Array, Array | None]:
+        return array[1 : n + 1], array[n + 1 :].reshape(n, n, -1) if len(array) > n + 1 else None
+
+    return Gradients(rows[0], *parts(rows), *((None, None) if outcomes is None else parts(outcomes)))
 
 
 def _along_each_axis(x: Array) -> tuple[Array, Array]:
@@ -111,8 +115,6 @@ def _careful(with_hessian: bool, function: Function, x: Array) -> Found:
         _take_limits(function, x, found, points, suspects)
         if found.hessians is not None and (on_corner := points[marks[0, points] > 0]).size:
             _void_mixed_entries(function, x, found.hessians, on_corner)
-        # A Hessian's entries have no outcomes of their own; those that the limits have voided count as corners.
-        outcomes[len(x) + 1 :, points] = Outcome.CORNER * np.isnan(rows[len(x) + 1 :, points])
     return Found(rows, outcomes)
 
 
@@ -163,13 +165,14 @@ def _settle_slopes(function: Function, x: Array, found: Gradients, points: Array
 
 
 def _settle_columns(function: Function, x: Array, found: Gradients, points: Array, axes: Array) -> None:
-    assert found.hessians is not None
+    assert found.hessians is not None and found.hessian_outcomes is not None
     n = len(x)
     ladder = sides.climb(function, WITH_COLUMN, x[:, points], unit_vectors(n, axes))
     inside = ladder.limit(0).defined
     broken = sides.continuity(ladder.limit(slice(1, n + 1)), inside, found.gradients[:, points], Outcome.CORNER)
-    column, _ = sides.join(ladder.limit(slice(n + 1, None)), inside, found.hessians[:, axes, points])
+    column, outcome = sides.join(ladder.limit(slice(n + 1, None)), inside, found.hessians[:, axes, points])
     found.hessians[:, axes, points] = np.where(broken, np.nan, column)
+    found.hessian_outcomes[:, axes, points] = np.where(broken, broken, outcome)
 
 
 def _settle_together(function: Function, x: Array, found: Gradients, point: int, suspects: Array) -> None:

@@ -23,7 +23,7 @@ from service.formula.special_operations import SPECIAL_FUNCTIONS
 
 IMPORT_SECONDS = 0.1
 # The second is enough to show that a result is 0, as far as a float can tell. The last serves sin(x)/x at 1e-300.
-PRECISIONS = (128, 1280, 4096, 12288)
+PRECISIONS = (256, 1280, 4096, 12288)
 # A call of mpmath cannot be interrupted, and its special functions take seconds at more bits than this.
 MAX_SPECIAL_PRECISION = 1280
 # So do exp(a) and its like, where the exponent of `a` is past this.

@@ -28,7 +28,8 @@ class Bound(NamedTuple):
 
 
 class Tape:
-    def __init__(self, outputs: Sequence[Node]):
+    def __init__(self, outputs: Sequence[Node], in_floats: bool):
+        self._in_floats = in_floats
         self.outputs = outputs
         self.computed = walk(outputs)
         self.nodes = dict.fromkeys(self.computed)  # all that need a value, each after its arguments
@@ -69,13 +70,9 @@ class Tape:
             if rule and arg in inexact
         ]
         # A piecewise operation only picks among the numbers that it is given.
-        own = (
-            None
-            if row.corner and row.polynomial
-            else self._include(row.rounding(node, *args))
-            if row.rounding
-            else node
-        )
+        own = None if row.corner and row.polynomial else node
+        if row.rounding and self._in_floats:
+            own = self._include(row.rounding(node, *args))
         self._rules[node] = own, partials
         return bool(own or partials)
 

@@ -117,6 +117,7 @@ def test_each_partial_exists_or_not_by_itself(service, text, at, gradient):
     [
         ("norm(v)^2", [[2, 0], [0, 2]]),
         ("abs(x*y)", [[0, None], [None, 0]]),
+        ("x*y + max(max(y, 1)*1, 1)", [[0, 1], [1, 0]]),
         ("prod(v)", [[0, 1], [1, 0]]),
         ("relu(x)*y", [[0, None], [None, 0]]),
     ],

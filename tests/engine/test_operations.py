@@ -129,6 +129,12 @@ def test_derivatives_match_mpmath(service, op, position):
     check_derivatives(service, op, position)
 
 
+@pytest.mark.parametrize(("op", "position"), ROWS)
+def test_derivatives_survive_a_term_that_swamps_them_in_floats(service, op, position):
+    """Only the row's form in mpmath can give these."""
+    check_derivatives(service, op, position, suffix=" + 1e30*exp(x) - 1e30*exp(x)")
+
+
 def test_a_wrong_rule_is_caught(service, monkeypatch):
     wrong = dataclasses.replace(OPERATIONS["cos"], partials=(lambda _, a: a.call("sin"),))
     monkeypatch.setitem(OPERATIONS, "cos", wrong)
