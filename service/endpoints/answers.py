@@ -78,6 +78,7 @@ class History(Closed):
     x: PointAnswer = Field(description="`x` with a leading step axis; for an object, an object of such lists")
     value: list[float]
     gradient_norm: list[float | None]
+    violation: list[float | None] | None = Field(None, description="With `constraints`: the largest at each step")
     track: dict[str, list[float | None]] | None = Field(None, description="Each tracked formula, by its name")
 
 
@@ -105,6 +106,16 @@ class StateAnswer(Closed):
     memory: dict[str, PointAnswer]
 
 
+class Constraint(Closed):
+    """How a constraint stands at `x`. One of arrays answers with arrays."""
+
+    active: bool | list[Any] = Field(description="Whether it holds with equality")
+    slack: ArrayAnswer = Field(description="The room left; negative if it is violated")
+    multiplier: ArrayAnswer = Field(
+        description="The change of the optimal value for each unit added to the right side; `null` unless converged"
+    )
+
+
 class RunResult(Closed):
     status: Status
     message: str
@@ -115,6 +126,7 @@ class RunResult(Closed):
     value: float
     gradient: PointAnswer
     history: History | None
+    constraints: list[Constraint] | None = None
     suggested_lr: float | None = Field(None, description="For `gd`, if its rate was too large or far too small")
     state: StateAnswer | None = None
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from service import budget
-from service.endpoints import training
+from service.endpoints import constraints, training
 from service.endpoints.answers import Answer
 from service.endpoints.binding import bind, gradient_formulas, undefined_at
 from service.endpoints.descent_result import DescentResult, LocalMinimum, RunRecord
@@ -18,8 +18,8 @@ from service.errors import RequestError, shorten
 from service.fitting.sum_of_squares import Fit, statistics
 from service.kernels.objective import Objective
 from service.limits import NUMBERS_PER_NAME, enforce
-from service.problem.bounds import Bounds
 from service.problem.problem import Problem
+from service.problem.program import normals
 from service.solvers.history import EXTRA_COLUMNS, HistoryTooLargeError, Thinning
 from service.solvers.iterate import Run
 from service.solvers.multistart import Search, search
@@ -44,15 +44,15 @@ def descent(request: DescentRequest) -> Iterator[DescentResult]:
             enforce("max_answer_size", (request.starts or count) * each, "/starts" if request.starts else "/runs")
         setups, bounds = read_setups(request, layout), read_bounds(request, layout)
         with budget.overtime():
-            _check_starts(request, objective, bounds, setups)
+            problem = Problem(objective, bounds, constraints.read(objective.evaluator, request.constraints))
+            _check_starts(request, problem, setups)
             if "fit" in request.include:
                 _check_fit(objective.exact)
             minibatches = training.prepare(request, objective, setups, stack)
             formulas = gradient_formulas(objective) if "formulas" in request.include else None
-        columns = layout.size + EXTRA_COLUMNS + len(request.track)
+        columns = layout.size + EXTRA_COLUMNS + len(request.track) + bool(request.constraints)
         # With runs, the best one's history appears twice.
         thinning = Thinning(request.history_every, columns * (count + bool(request.runs)))
-        problem = Problem(objective, bounds)
         schedule = Schedule(request.step_num, request.tolerance, thinning, minibatches, "state" in request.include)
         try:
             found = search(problem, schedule, setups[0], request.starts, request.seed) if request.starts else None
@@ -65,12 +65,13 @@ def descent(request: DescentRequest) -> Iterator[DescentResult]:
             raise undefined_at(objective, runs[0].x, start_pointer(request, 0))
         records = [_record(run, setup, objective) for run, setup in zip(runs, setups, strict=True)]
         result = DescentResult(request, objective, bounds, records, best_of(runs), formulas=formulas)
+        _add_constraints(result, problem, runs)
         training.complete(result, runs, setups)
         if found:
             result.minima = [LocalMinimum(m.run.x, objective.sign * m.run.value + 0.0, m.count) for m in found.minima]
             result.notes += _search_notes(found, request.starts or 0)
         if "fit" in request.include:
-            result.fit, notes = _fit(objective.exact, runs[result.best], bounds)
+            result.fit, notes = _fit(problem.exact, runs[result.best])
             result.notes += notes
         yield result
 
@@ -86,7 +87,22 @@ def _search_notes(found: Search, starts: int) -> list[Answer]:
     return notes
 
 
-def _check_starts(request: DescentRequest, objective: Objective, bounds: Bounds, setups: list[Setup]) -> None:
+def _add_constraints(result: DescentResult, problem: Problem, runs: list[Run]) -> None:
+    result.constraints = rows = problem.constraints
+    if not rows:
+        return
+    for record, run in zip(result.runs, runs, strict=True):
+        with budget.overtime():
+            record.constraints = constraints.as_json(rows, run.x, run.outcome, problem.objective.sign)
+            record.violation = rows.violation(run.history.x.T) if run.history else None
+        if run.outcome and run.ending.status == "infeasible":
+            record.message += " " + constraints.conflict(
+                rows, result.request.constraints, problem.bounds, run.x, run.outcome
+            )
+
+
+def _check_starts(request: DescentRequest, problem: Problem, setups: list[Setup]) -> None:
+    objective, bounds = problem.objective, problem.bounds
     distinct = {id(setup.start): index for index, setup in reversed(list(enumerate(setups)))}
     indices = sorted(distinct.values())
     starts = np.array([setups[index].start for index in indices]).T
@@ -96,6 +112,11 @@ def _check_starts(request: DescentRequest, objective: Objective, bounds: Bounds,
         allowed = f"[{bounds.low[row]:g}, {bounds.high[row]:g}]"
         detail = f"{label} starts at {starts[row, column]:g}, outside {allowed}. Start inside."
         raise RequestError("outside_bounds", detail, start_pointer(request, indices[column]))
+    if problem.constraints:
+        each = 3 * problem.constraints.count + NUMBERS_PER_NAME * len(request.constraints)
+        enforce("max_answer_size", each * (len(setups) - 1), "/runs")
+        for column, index in enumerate(indices):
+            constraints.check_defined(problem.constraints, starts[:, column], start_pointer(request, index))
     # A lone run fails at once if its start does, so it needs no look beforehand.
     if len(setups) == 1 and not request.starts:
         return
@@ -115,11 +136,15 @@ def _check_fit(objective: Objective) -> None:
     enforce("max_multiplications", 4 * n * n * (objective.residual_count + 4 * n), "/include", remedy)
 
 
-def _fit(objective: Objective, run: Run, bounds: Bounds) -> tuple[Fit | None, list[Answer]]:
+def _fit(problem: Problem, run: Run) -> tuple[Fit | None, list[Answer]]:
+    objective, bounds = problem.objective, problem.bounds
     pinned = bounds.low == bounds.high
     try:
         with budget.overtime():
-            found = statistics(objective, run.x, np.eye(objective.size)[pinned])
+            fixed = np.eye(objective.size)[pinned]
+            if problem.constraints:
+                fixed = np.vstack([fixed, normals(problem, run.x, problem.constraints.equal)])
+            found = statistics(objective, run.x, fixed)
     except budget.OutOfTimeError:
         found = None
     if not found:
@@ -133,6 +158,10 @@ def _fit(objective: Objective, run: Run, bounds: Bounds) -> tuple[Fit | None, li
         "on_bound": (
             (bounds.active(run.x, run.gradient) & ~pinned).any(),
             "The standard errors take no account of the bounds.",
+        ),
+        "on_constraint": (
+            bool(problem.constraints and run.outcome and (run.outcome.active & ~problem.constraints.equal).any()),
+            "The standard errors take account of equalities, but not of the inequalities that are active.",
         ),
         "penalty": (found.penalised, "Some squares are a penalty: they narrow the errors, but are no observations."),
         "no_freedom": (found.degrees_of_freedom < 1, "Standard errors need more residuals than variables."),

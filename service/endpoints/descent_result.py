@@ -11,6 +11,7 @@ from service.fitting.sum_of_squares import Fit
 from service.formula.layout import Layout
 from service.kernels.objective import Objective
 from service.problem.bounds import Bounds
+from service.problem.constraints import Constraints
 from service.solvers.history import History
 from service.verdict.endings import Status
 
@@ -30,6 +31,8 @@ class RunRecord:
     track: dict[str, Array] | None = None  # a number for each row of the history
     rates: Array | None = None  # a schedule's, likewise
     state: Answer | None = None
+    constraints: list[Answer] | None = None  # how each stands at x
+    violation: Array | None = None  # the largest, for each row of the history
 
     def known_steps(self) -> History:
         """The history; for a run that kept none, its last step alone."""
@@ -60,6 +63,10 @@ class RunRecord:
         }
         if self.track:
             answer["history"]["track"] = self.track
+        if self.violation is not None:
+            answer["history"]["violation"] = self.violation
+        if self.constraints:
+            answer["constraints"] = self.constraints
         if self.state:
             answer["state"] = self.state
         if self.lr is not None:
@@ -86,6 +93,7 @@ class DescentResult:
     minima: list[LocalMinimum] = field(default_factory=list)
     fit: Fit | None = None
     formulas: Answer | None = None
+    constraints: Constraints | None = None
     notes: list[Answer] = field(default_factory=list)
 
     @property

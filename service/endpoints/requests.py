@@ -4,9 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, StrictBool
 
+from service.endpoints import constraints
 from service.endpoints.fields import Count, Fraction, Point, Points, Positive, PositiveCount, Rate, Side, Strict, Values
 from service.endpoints.view import View
-from service.errors import pointer_to
+from service.errors import RequestError, pointer_to
 from service.formula.texts import Text
 from service.solvers import auto, runs
 from service.solvers.rules import RULES
@@ -92,6 +93,10 @@ class DescentRequest(RunSettings, FormulaRequest):
         json_schema_extra={"examples": [{"function": "x0**2 + x1**2", "init_x": [-3, 4], "lr": 0.1, "step_num": 100}]}
     )
 
+    function: str = Field("", description="The formula to minimise. Leave it out to solve `constraints`")
+    constraints: Annotated[list[str], Field(fail_fast=True)] = Field(
+        default_factory=list, description="Comparisons that must hold, such as `x + y <= 3` or `A @ x == b`"
+    )
     step_num: Count | None = Field(
         None, description=f"Steps to take (default {runs.DEFAULT_STEPS}); for `auto`, a cap ({auto.DEFAULT_STEPS:,})"
     )
@@ -124,4 +129,7 @@ class DescentRequest(RunSettings, FormulaRequest):
 
     def texts(self) -> list[Text]:
         tracked = [Text(formula, pointer_to("/track", name), "expression") for name, formula in self.track.items()]
-        return [Text(self.function, kind="objective"), *tracked]
+        if not self.constraints and "function" not in self.model_fields_set:
+            raise RequestError("missing", "function is required, unless there are constraints to solve.", "/function")
+        function = [Text(self.function, kind="objective")] if self.function.strip() or not self.constraints else []
+        return [*function, *constraints.texts(self.constraints), *tracked]

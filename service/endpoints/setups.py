@@ -46,6 +46,10 @@ def read_setups(request: DescentRequest, layout: Layout) -> list[Setup]:
     for index, run in enumerate(request.runs or _ONE_RUN):
         optimizer = run.optimizer or request.optimizer or ("gd" if run.lr or request.lr else "auto")
         optimizer = "gd" if optimizer == "sgd" else optimizer
+        if request.constraints and optimizer != "auto":
+            field = "optimizer" if run.optimizer or request.optimizer else "lr"
+            detail = f"{optimizer} takes fixed steps, which cannot follow constraints. Use optimizer auto, with no lr."
+            raise RequestError("not_applicable", detail, f"/runs/{index}" * bool(run.optimizer or run.lr) + f"/{field}")
         if optimizer not in inherited:
             defaults = {"lr": RULES[optimizer].lr, **RULES[optimizer].options}
             inherited[optimizer] = {name: shared.get(name, default) for name, default in defaults.items()}

@@ -1,4 +1,4 @@
-"""A function with its bounds, and the points at which it has been evaluated."""
+"""A function with its bounds and constraints, and the points at which it has been evaluated."""
 
 import dataclasses
 import functools
@@ -11,6 +11,7 @@ import numpy as np
 from service.arrays import Array
 from service.kernels.objective import Objective
 from service.problem.bounds import Bounds
+from service.problem.constraints import Constraints
 from service.problem.traits import Traits
 from service.tolerances import RESOLUTION
 
@@ -47,6 +48,7 @@ class Point:
 class Problem:
     objective: Objective
     bounds: Bounds
+    constraints: Constraints | None = None
 
     @property
     def exact(self) -> "Problem":

@@ -3,27 +3,24 @@
 Its methods are generators of accepted points. This module chooses among them by the evidence at each point of rest.
 """
 
-import contextlib
-import itertools
 import math
 from collections.abc import Generator, Iterator
 
-import numpy as np
-
 from service import budget
 from service.arrays import Array
-from service.kernels.stepping import Block
 from service.problem.problem import Order, Point, Problem
 from service.problem.scales import Scales
 from service.solvers import escape, lbfgs, newton, subgradient, trust_region
 from service.solvers.history import NO_HISTORY, Thinning
 from service.solvers.iterate import Iteration, Run
+from service.solvers.sqp import solver as sqp
+from service.solvers.stream import Stream
 from service.tolerances import TOLERANCE
 from service.verdict import at_rest
 from service.verdict.assess import Judge
 from service.verdict.endings import Ending
 from service.verdict.evidence import Evidence, Trail
-from service.verdict.trace import TAIL, Stop
+from service.verdict.trace import Stop
 
 DEFAULT_STEPS = 10_000
 EXPLORING_STEPS = 500
@@ -32,8 +29,6 @@ MAX_IDLE_ROUNDS = 20
 # If L-BFGS cannot finish, a matrix of this many variables still can, slowly.
 MAX_RESCUED_VARIABLES = 1000
 MAX_JACOBIAN_SIZE = 8_000_000
-# A block takes at most about this much work, so that progress is reported.
-BLOCK_WORK = 1_000_000
 
 
 def minimise(
@@ -46,6 +41,8 @@ def minimise(
     via: Array | None = None,
 ) -> Run:
     """`scales` may say how far each variable has come already. `via` is a first step that was found elsewhere."""
+    if problem.constraints:
+        return sqp.minimise(problem, start, max_steps, thinning, Judge(problem.exact, explore), scales is None)
     solver = Auto(problem, start, scales or Scales.at(start), max_steps, tolerance, via)
     solver.may_restart = scales is None
     iteration = Iteration(solver, max_steps, thinning)
@@ -63,7 +60,7 @@ def explore(problem: Problem, start: Array, scales: Scales) -> Evidence | None:
     return solver.evidence if stop == Stop.REST else None
 
 
-class Auto:
+class Auto(Stream):
     def __init__(
         self,
         problem: Problem,
@@ -75,37 +72,18 @@ class Auto:
     ):
         objective = problem.objective
         self.problem = problem
-        self.sign = objective.sign
         self.scales = scales
         self.max_steps = max_steps
         self.tolerance = tolerance
         self.trail = Trail()
-        self.is_at_rest = False
         self.may_restart = False  # from elsewhere, if it stalls
         # The models to descend on, in turn.
         squares = 0 < objective.residual_count * objective.size <= MAX_JACOBIAN_SIZE
         self.orders = [Order.GAUSS_NEWTON] * squares + [Order.HESSIAN] if problem.is_dense else [Order.GRADIENT]
         self._evidence: Evidence | None = None
         self._tried: set[bytes] = set()
-        self._points = self._follow(self._rounds(start, via))
-        self._ahead: list[Point] = []
         self._steps = -1
-
-    def init(self) -> Block:
-        self._ahead.append(next(self._points))
-        return _as_block(self._ahead)
-
-    def advance(self, most: int) -> tuple[Array, Block]:
-        count = min(most, TAIL, 1 + BLOCK_WORK // self.problem.objective.work)
-        first = np.array([self._steps + 1 - len(self._ahead)])
-        # The loop finds that out too, once it has recorded the points so far.
-        with contextlib.suppress(budget.OutOfTimeError):
-            # One more point than the block takes shows whether the block ends at rest.
-            for point in itertools.islice(self._points, count + 1 - len(self._ahead)):
-                self._ahead.append(point)
-            self.is_at_rest = len(self._ahead) <= count
-        points, self._ahead = self._ahead[:count], self._ahead[count:]
-        return first, _as_block(points)
+        super().__init__(objective, self._follow(self._rounds(start, via)))
 
     @property
     def evidence(self) -> Evidence:
@@ -213,8 +191,3 @@ class Auto:
             self.orders, self._evidence = [Order.HESSIAN], None
             return True
         return False
-
-
-def _as_block(points: list[Point]) -> Block:
-    x, values, gradients = np.array([p.x for p in points]), [p.value for p in points], [p.gradient for p in points]
-    return Block(x[..., None], np.array(values)[:, None], np.array(gradients)[..., None])

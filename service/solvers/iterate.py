@@ -11,7 +11,9 @@ import numpy as np
 from service import budget
 from service.arrays import Array
 from service.kernels.stepping import Block
+from service.problem.constraints import Outcome
 from service.solvers.history import NO_HISTORY, History, Recorder, Thinning, lengths
+from service.verdict import kkt
 from service.verdict.assess import Judge
 from service.verdict.endings import Ending
 from service.verdict.evidence import Evidence
@@ -34,7 +36,7 @@ class Solver(Protocol):
         """Whether it has no more steps to offer."""
 
     @property
-    def evidence(self) -> Evidence | None:
+    def evidence(self) -> Evidence | kkt.Evidence | None:
         """For a solver that chooses its own steps: what it knows of its last point."""
 
 
@@ -50,6 +52,8 @@ class Run:
     history: History | None = None
     suggested_lr: float | None = None
     memory: Array | None = None  # an update rule's, at the last point
+    outcome: Outcome | None = None  # of the constraints, if the run came to rest
+    violation: float = 0.0  # their largest, or 0 if they are met
 
 
 class Iteration:

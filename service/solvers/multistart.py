@@ -100,11 +100,15 @@ def _blend(centre: Array, value: float, ends: Array, values: Array) -> Array:
 
 def search(problem: Problem, schedule: Schedule, setup: Setup, count: int, seed: int) -> Search:
     box, random = problem.bounds, np.random.default_rng(seed)
-    adaptive = count // 2 if setup.optimizer == "auto" and count >= MIN_ADAPTIVE_STARTS else 0
+    adaptive = (
+        count // 2 if setup.optimizer == "auto" and not problem.constraints and count >= MIN_ADAPTIVE_STARTS else 0
+    )
     covering = spread(count - adaptive - 1, len(setup.start), random)
     starts = box.clip(np.column_stack([setup.start, box.low[:, None] + (box.high - box.low)[:, None] * covering]))
     if setup.optimizer != "auto":
         found, unrefined = _run_by_rule(problem, schedule, setup, starts), 0
+    elif problem.constraints:
+        found, unrefined = _run_constrained(problem, schedule, starts), 0
     else:
         found, unrefined = _refine(problem, schedule, *_rough_search(problem.exact, starts, adaptive, random))
     runs = [minimum.run for minimum in found]
@@ -162,6 +166,24 @@ def _refine(
     return found, int(waiting.sum())
 
 
+def _run_constrained(problem: Problem, schedule: Schedule, starts: Array) -> list[Minimum]:
+    """Rough steps would ignore the constraints, so each start has a whole run."""
+    found: list[Minimum] = []
+    best = None
+    for start in starts.T:
+        run = auto.minimise(problem, start, schedule.steps_for("auto"), None, schedule.thinning, Scales.at(start))
+        if np.isfinite(run.value) or run.ending is Ending.OUT_OF_TIME:
+            found.append(Minimum(run, 1))
+            # Only the answer needs its history.
+            pair = [best or run, run]
+            best = pair[_answer(pair)]
+            for other in pair:
+                other.history = other.history if other is best else None
+        if run.ending is Ending.OUT_OF_TIME:
+            break
+    return found
+
+
 def _run_by_rule(problem: Problem, schedule: Schedule, setup: Setup, starts: Array) -> list[Minimum]:
     """All go without a history, and the one that will be the answer runs again with it."""
     with budget.overtime():
@@ -189,6 +211,11 @@ def _joined(problem: Problem, schedule: Schedule, points: Array, values: Array, 
     """Which points are near this one, with no ridge between."""
     apart, width = np.abs(points - point[:, None]), (problem.bounds.high - problem.bounds.low)[:, None]
     joined: Array = (apart <= max(SLIGHT, 4 * (schedule.tolerance or 0)) * width).all(axis=0)
+    if problem.constraints:
+        # The function shows no ridge between two roots, or two corners of the feasible set.
+        return np.asarray(
+            (apart <= SLIGHT**2 * np.minimum(np.abs(point)[:, None], width) + TOLERANCE * width).all(axis=0)
+        )
     # Points that differ only by rounding may have any value between them.
     doubtful = joined & (apart > TOLERANCE * np.minimum(np.abs(point)[:, None], width) + RESOLUTION * width).any(axis=0)
     if doubtful.any():

@@ -65,16 +65,19 @@ def run_all(problem: Problem, schedule: Schedule, setups: Sequence[Setup]) -> li
     except budget.OutOfTimeError:
         # As one batch, those that never began are answered from their starts in a single call.
         waiting = [index for index in range(len(setups)) if index not in runs]
+        unconstrained = Problem(problem.objective, problem.bounds)
         starts = [Setup("gd", setups[index].start, {"lr": 0.0}) for index in waiting]
-        runs.update(zip(waiting, _run_batch(problem, schedule, starts), strict=True))
+        runs.update(zip(waiting, _run_batch(unconstrained, schedule, starts), strict=True))
         for index in waiting:
             runs[index].memory = setups[index].memory
+            runs[index].violation = np.inf if problem.constraints else 0.0
     return [runs[index] for index in range(len(setups))]
 
 
 def best_of(runs: Sequence[Run]) -> int:
-    """The lowest value, with failed runs last and ties to the first."""
-    return min(range(len(runs)), key=lambda i: (runs[i].ending.status in ("diverged", "undefined"), runs[i].value))
+    """The lowest value among those that meet the constraints, with failed runs last and ties to the first."""
+    ranks = [(run.violation, run.ending.status in ("diverged", "undefined"), run.value) for run in runs]
+    return min(range(len(runs)), key=ranks.__getitem__)
 
 
 def _run_batch(problem: Problem, schedule: Schedule, setups: Sequence[Setup]) -> list[Run]:

@@ -12,7 +12,7 @@ from service.problem import curvature as curvatures
 from service.problem.problem import Problem
 from service.problem.scales import Scales
 from service.tolerances import RESOLUTION, RUNAWAY, SIGNIFICANT, SLIGHT, TOLERANCE
-from service.verdict import at_rest, optimality, trajectory
+from service.verdict import at_rest, kkt, optimality, trajectory
 from service.verdict.endings import Ending
 from service.verdict.evidence import Evidence
 from service.verdict.trace import Stop, Trace
@@ -33,7 +33,7 @@ class Judge:
     sampled: Objective | None = None  # the function of all the rows, if each step saw only a mini-batch
     _explored: dict[bytes, Ending] = field(default_factory=dict)
 
-    def assess(self, trace: Trace, evidence: Evidence | None) -> list[Ending]:
+    def assess(self, trace: Trace, evidence: Evidence | kkt.Evidence | None) -> list[Ending]:
         """`evidence` is that of a self-tuning run. A run whose verdict is not reached in time has none."""
         endings = np.full(len(trace.stop), Ending.OUT_OF_TIME)
         endings[trace.stop == Stop.TOLERANCE] = Ending.MINIMUM
@@ -41,13 +41,13 @@ class Judge:
             for run in np.flatnonzero(trace.stop == Stop.NOT_FINITE).tolist():
                 endings[run] = self._failure(trace, run)
             if trace.stop[0] == Stop.REST and evidence:
-                endings[0] = at_rest.conclude(evidence)
-            elif evidence:
+                endings[0] = at_rest.conclude(evidence) if isinstance(evidence, Evidence) else kkt.conclude(evidence)
+            elif evidence or self.problem.constraints:
                 endings[trace.stop == Stop.STEPS] = Ending.CAPPED
             else:
                 self._judge_completed(trace, endings)
                 self._blame_rate(trace, endings)
-            if self.problem.bounds.bounded:
+            if self.problem.bounds.bounded and not self.problem.constraints:
                 endings[(endings == Ending.MINIMUM) & self._gains_beyond_bounds(trace)] = Ending.ON_BOUND
         except budget.OutOfTimeError:
             pass

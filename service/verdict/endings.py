@@ -3,7 +3,9 @@
 from enum import Enum
 from typing import Literal
 
-Status = Literal["converged", "max_steps", "oscillating", "diverged", "saddle", "undefined", "stalled", "time_limit"]
+Status = Literal[
+    "converged", "max_steps", "oscillating", "diverged", "saddle", "undefined", "stalled", "infeasible", "time_limit"
+]
 
 
 class Ending(Enum):
@@ -14,6 +16,7 @@ class Ending(Enum):
         "converged",
         "Reached a local {minimum} that lies on a bound; a wider bound would allow a better value.",
     )
+    SOLVED = "converged", "Found a point that meets every constraint."
     ON_THE_WAY = (
         "max_steps",
         "The steps ran out before a {minimum} was reached. Raise step_num, or use optimizer auto with no lr.",
@@ -87,6 +90,10 @@ class Ending(Enum):
         "Start elsewhere, or add bounds.",
     )
     STUCK = ("stalled", "No better point was found, but this one cannot be shown to be a {minimum}. Start elsewhere.")
+    INFEASIBLE = (
+        "infeasible",
+        "No point was found that meets the constraints, and x is the nearest. Check or relax them, or start elsewhere.",
+    )
     OUT_OF_TIME = "time_limit", "Time ran out. To go on, send x as the next init_x."
 
     def __init__(self, status: Status, template: str):

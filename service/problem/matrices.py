@@ -1,0 +1,134 @@
+"""Linear algebra on matrices that are dense when a problem is small, and sparse (CSR) when it is large."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from service.arrays import Array
+from service.limits import LIMITS
+
+Matrix = Any
+# A sparse matrix with this share of its entries filled is factored faster as a dense one.
+DENSE_SHARE = 0.1
+
+
+def is_dense(matrix: Matrix) -> bool:
+    return isinstance(matrix, np.ndarray)
+
+
+def dense(matrix: Matrix) -> Array:
+    result: Array = matrix if is_dense(matrix) else matrix.toarray()
+    return result
+
+
+def sparse(matrix: Matrix) -> Matrix:
+    from scipy.sparse import csr_array
+
+    return csr_array(matrix)
+
+
+def entries(matrix: Matrix) -> Array:
+    result: Array = matrix if is_dense(matrix) else matrix.data
+    return result
+
+
+def nonzeros(matrix: Matrix) -> tuple[Array, Array, Array]:
+    """Rows, columns and values."""
+    if is_dense(matrix):
+        rows, columns = np.nonzero(matrix)
+        return rows, columns, matrix[rows, columns]
+    listed = matrix.tocoo()
+    used = listed.data != 0
+    return listed.row[used], listed.col[used], listed.data[used]
+
+
+def scaled(matrix: Matrix, rows: Array, columns: Array) -> Matrix:
+    """diag(rows) @ matrix @ diag(columns)"""
+    if is_dense(matrix):
+        return rows[:, None] * matrix * columns
+    result = matrix.copy()
+    result.data *= np.repeat(rows, np.diff(matrix.indptr)) * columns[matrix.indices]
+    return result
+
+
+def row_maxima(matrix: Matrix) -> Array:
+    """The largest magnitude in each row."""
+    if is_dense(matrix) or not matrix.shape[0] * matrix.shape[1]:
+        return np.asarray(np.abs(dense(matrix)).max(axis=1, initial=0.0))
+    return np.asarray(abs(matrix).max(axis=1).toarray()).ravel()
+
+
+def diagonal(values: Array, like: Matrix) -> Matrix:
+    if is_dense(like):
+        return np.diag(values)
+    from scipy.sparse import diags_array
+
+    return diags_array(values, format="csr")
+
+
+def blocks(rows: Sequence[Sequence[Matrix]]) -> Matrix:
+    if is_dense(rows[0][0]):
+        return np.concatenate([np.concatenate(row, axis=1) for row in rows])
+    from scipy.sparse import block_array
+
+    return block_array(rows, format="csr")
+
+
+def _is_full(matrix: Matrix) -> bool:
+    return is_dense(matrix) or matrix.nnz >= DENSE_SHARE * matrix.shape[0] ** 2
+
+
+def saddle_point_solver(hessian: Matrix, jacobian: Matrix, damping: float) -> Callable[[Array], Array] | None:
+    """Solves systems with [[H, J'], [J, -damping I]]. None if that is singular."""
+    matrix = blocks([[hessian, jacobian.T], [jacobian, diagonal(np.full(jacobian.shape[0], -damping), hessian)]])
+    try:
+        if is_dense(matrix) or not matrix.shape[0]:
+            return np.linalg.inv(dense(matrix)).dot
+        from scipy.sparse.linalg import splu
+
+        solve: Callable[[Array], Array] = splu(matrix.tocsc()).solve
+    except (np.linalg.LinAlgError, RuntimeError):
+        return None
+    return solve
+
+
+def is_positive_definite(matrix: Matrix, shift: Array) -> bool:
+    """Whether matrix + diag(shift) is. `shift` must be positive."""
+    if not is_dense(matrix):
+        used = np.diff(matrix.indptr) > 0
+        matrix, shift = matrix[used][:, used], shift[used]
+    try:
+        if _is_full(matrix):
+            return bool(np.isfinite(np.linalg.cholesky(dense(matrix) + np.diag(shift))).all())
+        from scipy.sparse.linalg import splu
+
+        # With no pivoting, LU is LDL', and D has the signs of the eigenvalues.
+        factors = splu((matrix + diagonal(shift, matrix)).tocsc(), "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+    except (np.linalg.LinAlgError, RuntimeError):
+        return False
+    return bool((factors.perm_r == factors.perm_c).all() and (factors.U.diagonal() > 0).all())
+
+
+def split_space(normals: Array, free: Array, tolerance: float) -> tuple[Array, Array]:
+    """Orthonormal bases of the moves that change only `free` variables and none of the `normals`, and of the rest."""
+    count = int(free.sum())
+    axes, rank = np.eye(count), 0
+    if len(normals) and count:
+        _, singular, axes = np.linalg.svd(normals[:, free], full_matrices=len(normals) < count)
+        rank = int((singular > tolerance).sum())
+    basis = np.zeros((len(free), len(free)))
+    basis[free, :count] = axes[::-1].T
+    basis[~free, count:] = np.eye(len(free) - count)
+    return basis[:, : count - rank], basis[:, count - rank :]
+
+
+def stiffness(normals: Matrix, free: Array) -> Matrix:
+    """A positive semidefinite matrix that is 0 along the normals' constraints and in the `free` variables.
+
+    Rows so long that they would make it too large are left out.
+    """
+    lengths = np.diff(normals.indptr).astype(float)
+    order = np.argsort(lengths)
+    kept = normals[order[np.cumsum(lengths[order] ** 2) <= LIMITS.max_matrix_entries]]
+    return (kept.T @ kept + diagonal(1.0 * ~free, normals)).tocsr()

@@ -1,0 +1,1 @@
+"""Sequential quadratic programming, for constraints and convex corners."""

@@ -1,0 +1,142 @@
+"""The whole method: descend, mend what is left violated, and look for a way on from a doubtful point."""
+
+import itertools
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from service.arrays import EPSILON, Array
+from service.problem import matrices
+from service.problem.program import Program, Sample
+from service.problem.scaling import Linearisation, Units
+from service.solvers.sqp import nearby
+from service.solvers.sqp.descent import Descent
+from service.solvers.sqp.restoration import restored
+from service.tolerances import RESOLUTION, RUNAWAY, SIGNIFICANT
+from service.verdict import kkt
+from service.verdict.kkt import Evidence
+
+MAX_ROUNDS, STEPS_PER_ROUND = 200, 50
+# It gives up after this many rounds that end at rest with no verdict, or that restoration cannot mend.
+MAX_IDLE_ROUNDS, MAX_FAILED_RESTORATIONS = 15, 2
+# A variable under these fractions of the size that it has had is tried at 0.
+NEARLY_ZERO = (1e-5, 1e-9, 100 * EPSILON, 0.0)
+# The spreads of the other starts that are tried, relative to each variable's length.
+SPREADS = (0.1, 1.0, 1.0, 3.0, 10.0, 0.3, 3.0, 1.0, 100.0, 10.0, 30.0, 1e4, 300.0)
+# How many feasible ones among them are descended from, and for how many rounds.
+MAX_RESTARTS, RESTART_ROUNDS = 4, 3
+
+Steps = Generator[Linearisation, None, Evidence]
+
+
+def solve(program: Program, start: Linearisation, may_restart: bool) -> Steps:
+    """Yields each accepted point after the start, and returns the evidence about the last."""
+    descent = Descent(program, start)
+    evidence = yield from _settle(descent, MAX_ROUNDS)
+    # Linear constraints have no false valleys.
+    if evidence.is_minimum or evidence.has_plunged or program.is_linearly_constrained or not may_restart:
+        return evidence
+    other = _from_other_starts(descent, start, evidence)
+    if other is not evidence:
+        yield other.at
+    return other
+
+
+def _settle(descent: Descent, rounds: int) -> Steps:
+    program, first = descent.program, descent.at
+    failures = idle = 0
+    for _ in range(rounds):
+        before = descent.at.sample
+        yield from descent.steps(STEPS_PER_ROUND)
+        if descent.is_at_rest and (snapped := _snapped(descent)):
+            yield descent.move_to(snapped)
+        evidence = _examine(descent)
+        if not evidence.is_feasible:
+            sample = restored(program, descent.at.sample.x, descent.first_lengths)
+            if (sample.x != descent.at.sample.x).any():
+                yield descent.move_to(sample)
+                evidence = _examine(descent)
+            failures += not evidence.is_feasible
+        is_resting = evidence.is_stationary or (descent.is_at_rest and nearby.has_stayed(descent, before))
+        if evidence.is_minimum or descent.has_run_away or failures == MAX_FAILED_RESTORATIONS:
+            break
+        if evidence.is_feasible and is_resting:
+            if not (lower := nearby.lower_point(descent, evidence)):
+                break
+            yield descent.move_to(lower)
+        elif descent.is_at_rest:
+            descent.rebalance()
+        if (idle := idle + descent.is_at_rest) == MAX_IDLE_ROUNDS:
+            break
+    if evidence.at is not descent.at:
+        evidence = kkt.standing(program, descent.at)
+    evidence.has_run_off |= descent.has_run_away
+    fall = first.sample.value - descent.at.sample.value
+    evidence.has_plunged = evidence.is_feasible and descent.has_plunged(fall, RUNAWAY * first.magnitudes()[0])
+    return evidence
+
+
+def _examine(descent: Descent) -> Evidence:
+    if descent.is_at_rest or not descent.program.has_objective:
+        return kkt.examine(descent.program, descent.at, descent.multipliers, descent.lengths)
+    return kkt.standing(descent.program, descent.at)
+
+
+def _snapped(descent: Descent) -> Sample | None:
+    """With exact zeros, where steps would only creep up on them, and exactly on the limits of single variables."""
+    program, sample = descent.program, descent.at.sample
+    own = program.own_size
+    x = sample.x[:own].copy()
+    row, column, slope = matrices.nonzeros(descent.at.jacobian[:, :own])
+    moves = sample.rows[row] / slope
+    lone = (np.bincount(row)[row] == 1) & (np.abs(moves) <= RESOLUTION * np.abs(x[column]))
+    x[column[lone]] -= moves[lone]
+    trials = [np.where(np.abs(x) < fraction * descent.extent, 0.0, x) for fraction in NEARLY_ZERO]
+    for each in {each.tobytes(): each for each in trials if (each != sample.x[:own]).any()}.values():
+        trial = program.sample(each)
+        function, rows = descent.at.magnitudes()
+        error = EPSILON * function + np.abs(descent.multipliers) @ (sample.violations + EPSILON * rows)
+        is_no_worse = trial.is_finite and trial.value <= sample.value + SIGNIFICANT * error
+        if is_no_worse and kkt.standing(program, Linearisation.at(program, trial)).is_feasible:
+            return trial
+    return None
+
+
+def _from_other_starts(first: Descent, start: Linearisation, best: Evidence) -> Evidence:
+    """A minimum that is no higher than `best`; failing that, a feasible point; failing that, the nearest to one."""
+    program = first.program
+    weights, restarts = 1 / Units.of(program, start, first.first_lengths).rows, 0
+    for x, lengths in _starts(program, start.sample.x[: program.own_size], first.first_lengths):
+        sample = restored(program, x, lengths)
+        if not sample.is_finite:
+            continue
+        found = kkt.standing(program, Linearisation.at(program, sample))
+        if found.is_feasible:
+            found = _outcome(_settle(Descent(program, found.at, lengths), RESTART_ROUNDS))
+            if found.is_feasible and not (best.is_feasible and found.at.sample.value > best.at.sample.value):
+                best = found
+            if best.is_minimum or (restarts := restarts + 1) == MAX_RESTARTS:
+                break
+        elif not best.is_feasible:
+            new, old = (np.linalg.norm(each.at.sample.violations * weights) for each in (found, best))
+            best = best if new >= 0.999 * old else found
+    return best
+
+
+def _outcome(steps: Steps) -> Evidence:
+    try:
+        while True:
+            next(steps)
+    except StopIteration as stop:
+        evidence: Evidence = stop.value
+        return evidence
+
+
+def _starts(program: Program, start: Array, lengths: Array) -> Iterator[tuple[Array, Array]]:
+    """Each with its lengths. Those of zeros were guessed from slopes, which may be what failed, so 1 is tried too."""
+    yield start, lengths
+    random = np.random.default_rng(0)
+    for spread, own in zip(SPREADS, itertools.cycle([np.where(start == 0, 1.0, lengths), lengths])):
+        offset = spread * own * random.standard_normal(len(start))
+        yield nearby.reflected(program, start + offset), own
+        yield nearby.reflected(program, start - offset), own

@@ -1,0 +1,68 @@
+"""Descents from round a point that curvature cannot prove to be a minimum: a saddle, a valley, a cusp or a corner."""
+
+import numpy as np
+
+from service.arrays import EPSILON, Array
+from service.problem.program import Program, Sample
+from service.problem.scaling import Linearisation
+from service.solvers.sqp.descent import Descent
+from service.solvers.sqp.restoration import restored
+from service.tolerances import FEASIBLE, SIGNIFICANT, SLIGHT, STATIONARY
+from service.verdict import kkt
+from service.verdict.kkt import Evidence
+
+# How far off they begin, relative to each variable's length.
+NUDGE = 0.03
+MAX_STEPS = 100
+# A variable that has grown this many times, and that they do not bring back, is on its way to infinity.
+RUN_OFF = 1e4
+
+
+def lower_point(descent: Descent, evidence: Evidence) -> Sample | None:
+    """A feasible one. If there is none, `evidence` gains what was seen."""
+    program, here = descent.program, descent.at.sample
+    own = program.own_size
+    x, lengths = here.x[:own], np.maximum(descent.lengths, np.abs(here.x[:own]))
+    moves = list(np.random.default_rng(0).uniform(-1, 1, (1 if evidence.is_stationary else 3, own)) * lengths)
+    if evidence.downhill is not None:
+        moves.insert(0, evidence.downhill[:own])
+    wanted = here.value - FEASIBLE * abs(here.value) / SLIGHT - SIGNIFICANT * program.rounding_errors(here.x)[0]
+    ends = []
+    for move in (side * move for move in moves for side in (NUDGE, -NUDGE)):
+        sample = program.sample(reflected(program, x + move))
+        if not sample.is_finite:
+            continue
+        trial = Descent(program, Linearisation.at(program, sample), lengths)
+        trial.multipliers = evidence.multipliers
+        inside = [at.sample for at in (trial.at, *trial.steps(MAX_STEPS)) if not at.sample.violations.any()]
+        if not kkt.standing(program, trial.at).is_feasible:
+            trial.move_to(restored(program, trial.at.sample.x, lengths))
+        if kkt.standing(program, trial.at).is_feasible:
+            ends.append(trial.at.sample.x[:own])
+            wanted -= _unearned_gain(trial)
+            inside.append(trial.at.sample)
+        if inside and (lowest := min(inside, key=lambda each: each.value)).value < wanted:
+            return lowest
+    drifts = np.abs(np.reshape(ends, (-1, own)) - x) / lengths
+    evidence.is_searched = bool(ends)
+    evidence.is_attracting = len(ends) > 2 and bool((drifts <= STATIONARY).all())
+    evidence.has_run_off = bool(((drifts > SLIGHT * NUDGE) & (np.abs(x) > RUN_OFF * descent.first_lengths)).any())
+    evidence.has_run_off &= not program.is_quadratic
+    return None
+
+
+def _unearned_gain(descent: Descent) -> float:
+    """What rounding, or a violation within its tolerance, may have taken off the value."""
+    function, rows = descent.at.magnitudes()
+    return float(2 * np.abs(descent.multipliers) @ (descent.at.sample.violations + EPSILON * rows) + EPSILON * function)
+
+
+def has_stayed(descent: Descent, before: Sample) -> bool:
+    own = descent.program.own_size
+    return bool((np.abs(descent.at.sample.x - before.x)[:own] <= STATIONARY * descent.lengths).all())
+
+
+def reflected(program: Program, x: Array) -> Array:
+    """Back inside the bounds, rather than on them, where slopes often vanish."""
+    low, high = program.low[: len(x)], program.high[: len(x)]
+    return np.where(x < low, 2 * low - x, np.where(x > high, 2 * high - x, x))

@@ -1,0 +1,82 @@
+"""Sequential quadratic programming as a solver for the one loop, and as a method of `auto`."""
+
+import math
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from service import budget
+from service.arrays import Array
+from service.errors import RequestError
+from service.problem.problem import Point, Problem
+from service.problem.program import Program
+from service.problem.scaling import Linearisation
+from service.solvers.history import Thinning
+from service.solvers.iterate import Iteration, Run
+from service.solvers.sqp import method
+from service.solvers.stream import Stream
+from service.verdict import kkt
+from service.verdict.assess import Judge
+from service.verdict.trace import Stop
+
+
+def minimise(
+    problem: Problem, start: Array, max_steps: int, thinning: Thinning, judge: Judge, may_restart: bool
+) -> Run:
+    """With `may_restart`, a run that reaches no minimum tries other starts."""
+    solver = Constrained(problem, start, may_restart)
+    iteration = Iteration(solver, max_steps, thinning)
+    stop = iteration.run().stop[0]
+    (run,) = iteration.results(judge)
+    if solver.evidence and stop == Stop.REST:
+        run.outcome = solver.evidence.outcome
+    if problem.constraints and not (run.outcome and not run.outcome.unmet.any()):
+        with budget.overtime():
+            run.violation = float(np.nan_to_num(problem.constraints.violation(run.x), nan=np.inf))
+    return run
+
+
+class Constrained(Stream):
+    def __init__(self, problem: Problem, start: Array, may_restart: bool):
+        super().__init__(problem.objective, self._run(problem.exact, start, may_restart))
+        self.evidence: kkt.Evidence | None = None  # once it is at rest
+
+    def _run(self, problem: Problem, start: Array, may_restart: bool) -> Iterator[Point]:
+        program = Program(problem)
+        sample = program.sample(start)
+        # Large matrices may take longer than a request with no time left has, and it still answers from its start.
+        at = None if program.is_sparse else Linearisation.at(program, sample)
+        yield _point(program, at) if at else problem.evaluate(start)
+        self.evidence = yield from descend(program, at or Linearisation.at(program, sample), may_restart)
+
+
+def past_corners(problem: Problem, point: Point) -> Generator[Point, None, bool]:
+    """Descend a function whose corners are convex. True if multipliers prove a minimum."""
+    program = Program(problem)
+    # Corners that cannot be lifted hold the steps up, which only a small problem can afford.
+    if program.size == program.own_size or (program.is_sparse and program.is_rough) or not math.isfinite(point.value):
+        return False
+    try:
+        start = Linearisation.at(program, program.sample(point.x))
+        evidence = yield from descend(program, start, may_restart=False)
+    except RequestError:
+        # Its matrices are past a limit, and other methods need none.
+        return False
+    return evidence.is_proven
+
+
+def descend(program: Program, start: Linearisation, may_restart: bool) -> Generator[Point, None, kkt.Evidence]:
+    steps = method.solve(program, start, may_restart)
+    try:
+        while True:
+            yield _point(program, next(steps))
+    except StopIteration as stop:
+        evidence: kkt.Evidence = stop.value
+        return evidence
+
+
+def _point(program: Program, at: Linearisation) -> Point:
+    """In the user's variables, with the gradient of the function as it was written."""
+    if program.size > program.own_size or program.met_singularity:
+        return program.problem.evaluate(at.sample.x[: program.own_size])
+    return Point(at.sample.x, at.sample.value, at.gradient)

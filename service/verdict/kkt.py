@@ -1,0 +1,160 @@
+"""The evidence that a point is a constrained minimum: the conditions of Karush, Kuhn and Tucker, and curvature.
+
+Each row and each variable is held to its own terms, so no test depends on units. The solver supplies the
+multipliers; any that meet the conditions prove them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from service.arrays import EPSILON, Array
+from service.problem import matrices
+from service.problem.constraints import Outcome
+from service.problem.matrices import Matrix
+from service.problem.program import Program
+from service.problem.scaling import Linearisation, Units
+from service.tolerances import ACTIVE, FEASIBLE, FLAT, NEGLIGIBLE, SIGNIFICANT, SLIGHT, STATIONARY, TOLERANCE
+from service.verdict.endings import Ending
+
+# Past this many variables, eigenvalues cost too much.
+MAX_DECOMPOSED = 1000
+
+
+@dataclass
+class Evidence:
+    program: Program
+    at: Linearisation
+    unmet: Array  # the rows that are violated
+    active: Array
+    multipliers: Array
+    is_stationary: bool = False
+    is_on_bound: bool = False
+    is_proven: bool = False  # by curvature or convexity, so that no search nearby is needed
+    is_level: bool = False  # in a variable that the function reads, as where it has underflowed
+    downhill: Array | None = None  # a move along the constraints that curves down
+    # What descents from nearby have shown.
+    is_searched: bool = False  # they found nothing lower
+    is_attracting: bool = False  # all came back, which shows a minimum that has no multipliers or no slope
+    has_run_off: bool = False  # they left a variable that has grown very large as it was
+    has_plunged: bool = False  # the run itself fell without limit
+
+    @property
+    def is_feasible(self) -> bool:
+        return not self.unmet.any()
+
+    @property
+    def is_minimum(self) -> bool:
+        is_lowest = self.is_searched and not self.has_run_off and not self.is_level
+        return self.is_attracting or (self.is_stationary and (self.is_proven or is_lowest))
+
+    @property
+    def outcome(self) -> Outcome:
+        own = slice(self.program.own_count)
+        return Outcome(self.active[own], self.unmet[own], self.multipliers[own] if self.is_minimum else None)
+
+
+def conclude(evidence: Evidence) -> Ending:
+    program = evidence.program
+    if evidence.is_minimum:
+        return (
+            Ending.SOLVED if not program.has_objective else Ending.ON_BOUND if evidence.is_on_bound else Ending.MINIMUM
+        )
+    if evidence.has_plunged:
+        return Ending.UNBOUNDED
+    if not evidence.is_feasible:
+        return Ending.INFEASIBLE
+    if evidence.has_run_off or evidence.is_level:
+        return Ending.RAN_OFF if evidence.has_run_off else Ending.FLAT
+    return Ending.AT_JUMP if program.problem.traits.has_jumps else Ending.STUCK
+
+
+def standing(program: Program, at: Linearisation) -> Evidence:
+    """Which rows are violated and which active, with no claim of a minimum."""
+    sample = at.sample
+    size = np.abs(sample.rows)
+    terms = np.nan_to_num(abs(at.jacobian) @ np.abs(sample.x), posinf=0.0)
+    unmet, active = ~(sample.violations <= FEASIBLE * terms), size <= ACTIVE * terms
+    # Terms that hold no variable round too. The bound on that costs a routine, so it is found only in doubt.
+    if (unmet | (~active & (size <= TOLERANCE * terms))).any():
+        noise = SIGNIFICANT * program.rounding_errors(sample.x)[1]
+        unmet, active = unmet & ~(sample.violations <= noise), active | (size <= noise)
+    return Evidence(program, at, unmet, active, np.zeros(program.count))
+
+
+def examine(program: Program, at: Linearisation, multipliers: Array, lengths: Array) -> Evidence:
+    """`lengths` condition the matrices, and say what is negligible in a multiplier."""
+    evidence, x = standing(program, at), at.sample.x
+    if not evidence.is_feasible or not program.has_objective:
+        evidence.is_stationary = evidence.is_proven = evidence.is_feasible
+        return evidence
+    multipliers = np.where(evidence.active & (program.equal | (multipliers > 0)), multipliers, 0.0)
+    hessian = program.hessian(x, multipliers)
+    if not at.is_finite or not np.isfinite(matrices.entries(hessian).sum()):
+        return evidence
+    units = Units.of(program, at, np.maximum(lengths, np.abs(x[: program.own_size])), hessian)
+    blur = NEGLIGIBLE * units.function / units.rows * evidence.active
+    evidence.multipliers = np.where(np.abs(multipliers) > blur, multipliers, 0.0)
+    slopes = at.gradient + multipliers @ at.jacobian
+    tolerance = (STATIONARY * np.abs(multipliers) + blur) @ abs(at.jacobian) + _own_tolerance(at, hessian, units)
+    # An extra variable is a row's excess, which rounding may leave just above 0.
+    margin = np.where(np.arange(program.size) < program.own_size, 0.0, ACTIVE * units.variables)
+    pressed = ((x <= program.low + margin) & (slopes > tolerance)) | ((x >= program.high) & (slopes < -tolerance))
+    held = pressed | (program.low == program.high)
+    if not (held | (np.abs(slopes) <= tolerance)).all():
+        return evidence
+    evidence.is_stationary = True
+    evidence.is_on_bound = bool((pressed & (program.low < program.high))[: program.own_size].any())
+    binding = program.equal | (np.abs(multipliers) > blur * (STATIONARY / NEGLIGIBLE))
+    normals = units.jacobian(at.jacobian)[binding]
+    _test_curvature(evidence, units, units.hessian(hessian), normals, ~held, units.gradient(slopes))
+    if not evidence.is_proven:
+        idle = ~held & (np.abs(at.gradient) + matrices.row_maxima(hessian) < np.finfo(float).tiny / EPSILON)
+        evidence.is_level = _is_level(program, at, idle & (matrices.row_maxima(normals.T) == 0), units)
+    return evidence
+
+
+def _own_tolerance(at: Linearisation, hessian: Matrix, units: Units) -> Array:
+    """The slope that each variable may keep: a share of the function's, or what a move too small to matter leaves."""
+    curvatures, lengths = np.abs(hessian.diagonal()), units.variables
+    unseen = np.sqrt(curvatures * SIGNIFICANT * EPSILON * abs(at.sample.value))
+    tolerance: Array = STATIONARY * np.abs(at.gradient) + np.minimum(unseen, TOLERANCE * curvatures * lengths)
+    tolerance += abs(hessian) @ (SLIGHT * STATIONARY * np.abs(at.sample.x) + NEGLIGIBLE * lengths)
+    return tolerance
+
+
+def _test_curvature(
+    evidence: Evidence, units: Units, hessian: Matrix, normals: Matrix, free: Array, slopes: Array
+) -> None:
+    """Whether the Lagrangian curves up along the binding constraints, to a bottom that is near. All is scaled."""
+    program = evidence.program
+    flat = FLAT * (matrices.row_maxima(hessian) + FLAT)
+    largest = max(1.0, flat.max() / FLAT)
+    if program.is_quadratic and matrices.is_positive_definite(hessian, flat):
+        curves_up = True
+    elif program.size > MAX_DECOMPOSED:
+        stiff = hessian + matrices.stiffness(normals, free) * (largest / SLIGHT)
+        curves_up = matrices.is_positive_definite(stiff - matrices.diagonal(2 * flat, stiff), flat)
+    else:
+        along, _ = matrices.split_space(matrices.dense(normals), free, FLAT)
+        curvatures, axes = np.linalg.eigh(along.T @ (hessian @ along))
+        along = along @ axes
+        curves_up = bool((curvatures > np.maximum(FLAT * largest, np.abs(slopes @ along) / TOLERANCE)).all())
+        if curvatures.size and curvatures[0] < 0:
+            evidence.downhill = along[:, 0] * units.variables
+    evidence.is_proven = curves_up and not program.is_rough
+
+
+def _is_level(program: Program, at: Linearisation, idle: Array, units: Units) -> bool:
+    """Whether the function has saturated in one of the `idle` variables, which have no slope or curvature."""
+    problem, own = program.problem, program.own_size
+    x, idle = at.sample.x[:own], idle[:own]
+    if not idle.any() or problem.traits.is_piecewise_polynomial:
+        return False
+    for variable in np.flatnonzero(idle)[:MAX_DECOMPOSED]:
+        moved = np.repeat(x[:, None], 3, axis=1)
+        moved[variable] += SLIGHT * units.variables[variable] * np.array([1, -1, np.nan])
+        above, below, unknown = problem.objective.value(moved)
+        if np.isnan(unknown) and at.sample.value in (above, below):
+            return True
+    return False
