@@ -21,17 +21,18 @@ from service.limits import enforce
 CHUNK_SIZE = 400_000
 # The batch axis is the innermost loop; shorter than this, one point at a time is quicker.
 NARROWEST_CHUNK = 6
-# How often a routine over arrays is taken to be called in a request.
-EXPECTED_CALLS = 5
+# How often a routine over arrays is taken to be called in a request, unless its maker knows better.
+DEFAULT_CALLS = 2
 
 
 class Routine:
     """Computes its outputs, flattened and joined into one vector. Batch axes are last, in and out."""
 
-    def __init__(self, evaluator: "Evaluator", key: Hashable, outputs: Sequence[Node]):
+    def __init__(self, evaluator: "Evaluator", key: Hashable, outputs: Sequence[Node], calls: int):
         self._compiled = evaluator.compiled
         self._data = evaluator.data
         self._key = key
+        self._expected_calls = calls
         self._outputs = outputs
         self._has_arrays = any(node.shape for node in outputs)
         self._sizes = [node.size for node in outputs] if self._has_arrays else [1] * len(outputs)
@@ -88,7 +89,7 @@ class Routine:
         """Fill `out` by machine code, if the sizes say that compiling it pays."""
         compiled, count = self._compiled, out.size // self.size
         cost = compiled.memo((self._key, "cost"), self._estimate)
-        calls = 1 if compiled.all_scalars else EXPECTED_CALLS
+        calls = 1 if compiled.all_scalars else self._expected_calls
         if cost.elements * count * calls * kernel.SAVED_SECONDS < cost.compile_seconds or not cost.fits:
             return False
         ranks = x.ndim, 0 if direction is None else direction.ndim
@@ -170,6 +171,9 @@ class Evaluator:
         self.compiled = compiled
         self.data = data
         self.needed_guard = False  # whether plain derivatives have come out as NaN in this request
+        # How often a solver is taken to ask for derivatives. The more variables, the more steps it needs.
+        self.solver_calls = 10 + min(compiled.layout.size, 1000) // 20
+        self.steps_in_lanes = False  # whether a sweep of this request has had machine code
         self._routines: dict[Hashable, Routine] = {}
 
     def replace_data(self, arrays: Mapping[int, Array]) -> None:
@@ -177,11 +181,11 @@ class Evaluator:
         self.data = [arrays.get(position, array) for position, array in enumerate(self.data)]
         self._routines = {}
 
-    def routine(self, key: Hashable, outputs: Callable[[], Sequence[Node]]) -> Routine:
-        """`key` must name the outputs, for as long as the formula is cached."""
+    def routine(self, key: Hashable, outputs: Callable[[], Sequence[Node]], calls: int = DEFAULT_CALLS) -> Routine:
+        """`key` must name the outputs, for as long as the formula is cached. `calls` is a guess, made from sizes."""
         routine = self._routines.get(key)
         if not routine:
-            routine = self._routines[key] = Routine(self, key, self.compiled.memo(key, outputs))
+            routine = self._routines[key] = Routine(self, key, self.compiled.memo(key, outputs), calls)
         return routine
 
     def value(self, x: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from service import budget
 from service.arrays import Array
 from service.kernels.derivatives import Derivatives
+from service.kernels.evaluator import DEFAULT_CALLS
 from service.kernels.native.steps import NativeStepper
 from service.kernels.stepping import Block, Rule, Settings, Stepper
 from service.kernels.training import NO_TRAINING, Training
@@ -52,6 +53,8 @@ class FixedStep:
         limits = (bounds.low, bounds.high) if bounds.bounded else None
         parts = (objective.plain, rule, settings, limits, np.concatenate([starts, memory]), training, training.step)
         self.stepper = _Newton(*parts, bounds) if rule.second_order else NativeStepper(*parts, steps)
+        # Steps in machine code have a kernel of their own, which leaves only the start and the verdict.
+        objective.evaluator.solver_calls = steps if rule.second_order else DEFAULT_CALLS
         self.max_count = max(1, BLOCK_SIZE // starts.size)
         evaluations = runs * (n if rule.second_order or not objective.plain.symbolic else 1)
         self.count = min(max(2, FIRST_BLOCK_WORK // (evaluations * objective.work)), FIRST_BLOCK_STEPS)

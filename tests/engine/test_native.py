@@ -62,6 +62,8 @@ def elements(objective, x):
 
 def spelled(op, args):
     row = OPERATIONS[op]
+    if op in ("jv", "iv"):
+        return f"{op}(3, {args[0]}) + 0*{args[1]}"
     if not row.symbol:
         return f"{row.names[0]}({', '.join(args)})"
     return f"({row.symbol}{args[0]})" if len(args) == 1 else f"({args[0]} {row.symbol} {args[1]})"
@@ -207,7 +209,7 @@ def codes(monkeypatch):
     return made
 
 
-LONG = {"function": "sum(sin(x*t)*cos(x + t)*t)", "at": {"x": 0.5}, "data": {"t": np.linspace(0, 1, 200_000).tolist()}}
+LONG = {"function": "sum(sin(x*t)*cos(x + t)*t)", "at": {"x": 0.5}, "data": {"t": np.linspace(0, 1, 600_000).tolist()}}
 
 
 @pytest.mark.parametrize("allowed", [True, False])

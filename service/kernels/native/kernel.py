@@ -28,7 +28,7 @@ MAX_SCRATCH_SIZE = 8_000_000
 # A kernel returns about this often, for the deadline and for progress.
 SLICE_SECONDS = 0.005
 # Measured: compiling a kernel and each of its operations, and how much longer an optimised compilation takes.
-COMPILE_SECONDS, COMPILE_OPERATION_SECONDS, OPTIMISING = 1e-3, 20e-6, 4
+COMPILE_SECONDS, COMPILE_OPERATION_SECONDS, OPTIMISING = 2e-3, 5e-5, 3
 # Measured, for one number in a vector: arithmetic, a function of the C library, any other, and a term of a product.
 ARITHMETIC_SECONDS, FUNCTION_SECONDS, SPECIAL_SECONDS, PRODUCT_SECONDS = 1e-10, 1.5e-9, 5e-8, 5e-11
 # What machine code saves over numexpr on an element-wise result.

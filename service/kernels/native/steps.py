@@ -65,7 +65,7 @@ class NativeStepper(Stepper):
         return states if record else states[count % 2, None], values[:, 0], gradients
 
     def _kernel(self, derivatives: Derivatives, batched_data: tuple[int, ...], runs: int) -> Kernel | None:
-        compiled = derivatives.compiled
+        compiled, evaluator = derivatives.compiled, derivatives.evaluator
         steps = math.inf if self.training.may_be_split else self.planned_steps
         if steps < MIN_STEPS or not derivatives.symbolic:
             return None
@@ -75,7 +75,7 @@ class NativeStepper(Stepper):
         cost = compiled.memo(("step cost", key), lambda: kernel.estimate(schedule(_lowered(derivatives)), fixed))
         calls = 0 if compiled.all_scalars else cost.operations
         saved = STEP_SECONDS + calls * CALL_SECONDS + cost.elements * runs * kernel.SAVED_SECONDS
-        if steps * saved < 2 * cost.compile_seconds or not cost.fits:
+        if (steps * saved < cost.compile_seconds and not evaluator.steps_in_lanes) or not cost.fits:
             return None
 
         def build(in_lanes: bool) -> Kernel | None:
@@ -83,8 +83,11 @@ class NativeStepper(Stepper):
             operands = schedule([node for port in outputs for node in port.nodes])
             return kernel.build(compiled, inputs, outputs, operands, in_lanes)
 
-        for in_lanes in (True, False) if runs >= kernel.MIN_LANES and cost.widest <= MAX_LANE_ARRAY else (False,):
+        # A run that follows a sweep, such as the trial of a suggested rate, shares its kernel.
+        wide = evaluator.steps_in_lanes or (runs >= kernel.MIN_LANES and cost.widest <= MAX_LANE_ARRAY)
+        for in_lanes in (True, False) if wide else (False,):
             if made := compiled.memo(("steps", key, self.rule.update, bool(self.limits), in_lanes), build, in_lanes):
+                evaluator.steps_in_lanes = in_lanes
                 return made
         return None
 
