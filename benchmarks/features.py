@@ -99,6 +99,12 @@ def _softmax_regression(random: Generator, size: int) -> Request:
     }
 
 
+def _training(random: Generator, size: int) -> Request:
+    settings = {"optimizer": "adam", "lr": "0.01*0.999^step", "batch_size": 32, "step_num": size, "include": ["state"]}
+    track = {"accuracy": "mean(sum(Y*argmax_mask(Z, axis=1), axis=1))"}
+    return _softmax_regression(random, 1_000) | settings | {"track": track, "history_every": size // 100}
+
+
 BOUNDED = {"bounds": {"x": [0.6, 2]}, "history_every": 0}
 FEATURES = (
     Feature("Hessian, {} variables", "/gradient", 50, _chain("at", include=["hessian"])),
@@ -111,6 +117,7 @@ FEATURES = (
     Feature("gd with bounds, {} variables", "/descent", 1_000, _chain("init_x", lr=0.1, step_num=200, **BOUNDED)),
     Feature("gd without history, {} steps", "/descent", 100_000, _many_steps),
     Feature("{} runs of mixed optimizers", "/descent", 50, _mixed_runs),
+    Feature("training with a schedule and tracking, {} mini-batches", "/descent", 2_000, _training),
     Feature("{} starts", "/descent", 100, _many_starts),
     Feature("gradient of {} terms", "/gradient", 500, _many_terms),
     Feature("gradient, {} named variables", "/gradient", 30, _named_variables("at")),

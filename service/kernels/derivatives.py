@@ -38,7 +38,9 @@ class Derivatives:
         return self.compiled.memo("work", lambda: sum(node.size for node in self.compiled.nodes))
 
     def routine(self, name: str, outputs: Callable[[], list[Node]]) -> Routine:
-        return self.evaluator.routine((name, self.sign, self.guarded), outputs, self.evaluator.solver_calls)
+        routine = self.evaluator.routine((name, self.sign, self.guarded), outputs)
+        routine.expected_calls = self.evaluator.solver_calls
+        return routine
 
     def gradient_nodes(self) -> list[Node]:
         return self.compiled.memo(

@@ -28,11 +28,11 @@ DEFAULT_CALLS = 2
 class Routine:
     """Computes its outputs, flattened and joined into one vector. Batch axes are last, in and out."""
 
-    def __init__(self, evaluator: "Evaluator", key: Hashable, outputs: Sequence[Node], calls: int):
+    def __init__(self, evaluator: "Evaluator", key: Hashable, outputs: Sequence[Node]):
         self._compiled = evaluator.compiled
         self._data = evaluator.data
         self._key = key
-        self._expected_calls = calls
+        self.expected_calls = DEFAULT_CALLS  # a guess, made from sizes
         self._outputs = outputs
         self._has_arrays = any(node.shape for node in outputs)
         self._sizes = [node.size for node in outputs] if self._has_arrays else [1] * len(outputs)
@@ -89,7 +89,7 @@ class Routine:
         """Fill `out` by machine code, if the sizes say that compiling it pays."""
         compiled, count = self._compiled, out.size // self.size
         cost = compiled.memo((self._key, "cost"), self._estimate)
-        calls = 1 if compiled.all_scalars else self._expected_calls
+        calls = 1 if compiled.all_scalars else self.expected_calls
         if cost.elements * count * calls * kernel.SAVED_SECONDS < cost.compile_seconds or not cost.fits:
             return False
         ranks = x.ndim, 0 if direction is None else direction.ndim
@@ -104,7 +104,7 @@ class Routine:
         return bool(call)
 
     def _estimate(self) -> kernel.Cost:
-        return kernel.estimate(self._schedule()[1], self._compiled.data)
+        return kernel.estimate(self._schedule()[1], len(self._outputs), self._compiled.data)
 
     def _compile_kernel(self, point_rank: int, direction_rank: int) -> kernel.Kernel | None:
         compiled, batched = self._compiled, 2 in (point_rank, direction_rank)
@@ -181,11 +181,11 @@ class Evaluator:
         self.data = [arrays.get(position, array) for position, array in enumerate(self.data)]
         self._routines = {}
 
-    def routine(self, key: Hashable, outputs: Callable[[], Sequence[Node]], calls: int = DEFAULT_CALLS) -> Routine:
-        """`key` must name the outputs, for as long as the formula is cached. `calls` is a guess, made from sizes."""
+    def routine(self, key: Hashable, outputs: Callable[[], Sequence[Node]]) -> Routine:
+        """`key` must name the outputs, for as long as the formula is cached."""
         routine = self._routines.get(key)
         if not routine:
-            routine = self._routines[key] = Routine(self, key, self.compiled.memo(key, outputs), calls)
+            routine = self._routines[key] = Routine(self, key, self.compiled.memo(key, outputs))
         return routine
 
     def value(self, x: Array) -> Array:

@@ -22,21 +22,23 @@ from service.kernels.native.writer import INLINE
 from service.kernels.plan import Plan
 
 # Neither compiling nor one repeat can be interrupted. These keep each under about half a second at worst.
-MAX_OPERATIONS = 2000
+MAX_OPERATIONS, MAX_INSTRUCTIONS, MAX_OPTIMISED_INSTRUCTIONS = 2000, 15_000, 5000
 MAX_SECONDS = 0.01
 MAX_SCRATCH_SIZE = 8_000_000
 # A kernel returns about this often, for the deadline and for progress.
 SLICE_SECONDS = 0.005
-# Measured: compiling a kernel and each of its operations, and how much longer an optimised compilation takes.
-COMPILE_SECONDS, COMPILE_OPERATION_SECONDS, OPTIMISING = 2e-3, 5e-5, 3
+# Measured inside a request: compiling a kernel, and each of its operations.
+COMPILE_SECONDS, COMPILE_OPERATION_SECONDS = 2e-3, 5e-5
+# Optimised code takes this many times as long to compile, and saves this share of the running time.
+OPTIMISING, OPTIMISED_SAVING = 3, 0.2
 # Measured, for one number in a vector: arithmetic, a function of the C library, any other, and a term of a product.
 ARITHMETIC_SECONDS, FUNCTION_SECONDS, SPECIAL_SECONDS, PRODUCT_SECONDS = 1e-10, 1.5e-9, 5e-8, 5e-11
 # What machine code saves over numexpr on an element-wise result.
 SAVED_SECONDS = 4e-10
 # A narrower batch would leave most lanes idle.
 MIN_LANES = 4
-# An engine with its pages of code and constants, and the text and code of an operation.
-BYTES_PER_KERNEL, BYTES_PER_OPERATION = 40_000, 500
+# An engine with its pages of code and constants, and the text and code of an instruction.
+BYTES_PER_KERNEL, BYTES_PER_INSTRUCTION = 40_000, 120
 
 
 class Cost(NamedTuple):
@@ -56,10 +58,10 @@ class Cost(NamedTuple):
         return self.operations <= MAX_OPERATIONS and self.seconds <= MAX_SECONDS
 
 
-def estimate(operands: Operands, data: Sequence[Node]) -> Cost:
+def estimate(operands: Operands, outputs: int, data: Sequence[Node]) -> Cost:
     """Work on the data alone is left out."""
     fixed = set(data)
-    operations, elements, seconds, widest = 0, 0, 0.0, 1
+    operations, elements, seconds, widest = outputs, 0, 0.0, 1
     for node, args in operands.items():
         operations += bool(args)
         if node.op == "constant" or (args and fixed.issuperset(args)):
@@ -92,8 +94,8 @@ class Kernel:
         """The formula's data are further inputs, except those that a port holds. `outputs` must be lowered."""
         given = {node for port in inputs for node in port.nodes}
         data = [node for node in compiled.data if node not in given]
-        self.cost = estimate(operands, data)
-        if in_lanes and self.cost.seconds * host.width > MAX_SECONDS:
+        self.cost = estimate(operands, sum([len(port.nodes) for port in outputs]), data)
+        if not self.cost.fits or (in_lanes and self.cost.seconds * host.width > MAX_SECONDS):
             raise UnsupportedError
         self.ports = [*inputs, *outputs]
         self.in_lanes = in_lanes
@@ -112,14 +114,17 @@ class Kernel:
         self.constant_sizes = [node.size for node in constants]
         lowering = Lowering(host, [*[Port([node]) for node in constants], *inputs], outputs, program.operands, in_lanes)
         self.scratch_size = lowering.scratch_size
-        if self.scratch_size > MAX_SCRATCH_SIZE:
-            raise UnsupportedError
         self._text, self._owners = lowering.writer.text(), lowering.writer.owners
+        instructions = self._text.count("\n")
+        if self.scratch_size > MAX_SCRATCH_SIZE or instructions > MAX_INSTRUCTIONS:
+            raise UnsupportedError
         self._code: machine.Code | None = None
-        # How much longer it must run for optimised code to pay; infinite once it has that.
-        self._patience = 2 * OPTIMISING * self.cost.compile_seconds
+        # How much longer it must run for optimised code to pay; infinite if it will get none, or has it.
+        self._patience = OPTIMISING * self.cost.compile_seconds / OPTIMISED_SAVING
+        if instructions > MAX_OPTIMISED_INSTRUCTIONS:
+            self._patience = math.inf
         calls = self._invariants.length if self._invariants else 0
-        compiled.program_bytes += BYTES_PER_KERNEL + BYTES_PER_OPERATION * len(operands) + BYTES_PER_CALL * calls
+        compiled.program_bytes += BYTES_PER_KERNEL + BYTES_PER_INSTRUCTION * instructions + BYTES_PER_CALL * calls
 
     def constants(self, data: Sequence[Array]) -> list[Array]:
         plan = self._invariants

@@ -70,18 +70,19 @@ class NativeStepper(Stepper):
         if steps < MIN_STEPS or not derivatives.symbolic:
             return None
         moving = [compiled.data[position] for position in batched_data]
-        fixed = [node for node in compiled.data if node not in moving]
+        fixed = [*set(compiled.data).difference(moving)]
         key = (derivatives.sign, derivatives.guarded, batched_data)
-        cost = compiled.memo(("step cost", key), lambda: kernel.estimate(schedule(_lowered(derivatives)), fixed))
+        outputs = _lowered(derivatives)
+        cost = compiled.memo(("step cost", key), lambda: kernel.estimate(schedule(outputs), len(outputs), fixed))
         calls = 0 if compiled.all_scalars else cost.operations
         saved = STEP_SECONDS + calls * CALL_SECONDS + cost.elements * runs * kernel.SAVED_SECONDS
         if (steps * saved < cost.compile_seconds and not evaluator.steps_in_lanes) or not cost.fits:
             return None
 
         def build(in_lanes: bool) -> Kernel | None:
-            inputs, outputs = self._graph(derivatives, moving)
-            operands = schedule([node for port in outputs for node in port.nodes])
-            return kernel.build(compiled, inputs, outputs, operands, in_lanes)
+            step = self._graph(derivatives, moving)
+            operands = schedule([node for port in step.outputs for node in port.nodes])
+            return kernel.build(compiled, step.inputs, step.outputs, operands, in_lanes)
 
         # A run that follows a sweep, such as the trial of a suggested rate, shares its kernel.
         wide = evaluator.steps_in_lanes or (runs >= kernel.MIN_LANES and cost.widest <= MAX_LANE_ARRAY)
