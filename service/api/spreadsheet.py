@@ -40,6 +40,8 @@ def _history_table(result: DescentResult) -> bytes:
         before = {"run": np.full(len(history.step), index)} if result.request.runs else {}
         before["step"] = history.step
         after = {"value": history.value, "gradient_norm": history.gradient_norm}
+        if result.constraints:
+            after["violation"] = np.full(len(history.step), np.nan) if run.violation is None else run.violation
         if scheduled:
             after["lr"] = np.full(len(history.step), run.lr, float) if run.rates is None else run.rates
         after |= {_as_text(f"track.{name}"): values for name, values in (run.track or {}).items()}

@@ -27,14 +27,15 @@ def curve_panel(
     places = x.spread(sampler.affordable(CURVE_SAMPLES))
     values = sampler.values(places[None])
     y = framing.heights(values, marked).unless(view.y)
-    panel = Panel(Axis(x, name), Axis(y, "value"))
+    panel = Panel(Axis(x, name), Axis(y, sampler.quantity))
     if sampler.gave_up:
         return _without_backdrop(panel)
     starts, stops = np.flatnonzero(np.diff(np.isnan(values), prepend=False, append=False)).reshape(-1, 2).T
     # A single missing sample is a pole or a hole, which the break in the curve shows.
     if (wide := stops - starts > 1).any():
         panel.marks.append(_no_value(places[starts[wide]], places[stops[wide] - 1], y))
-    panel.marks.append(Line(*_through(known, *broken_at_jumps(places, values, y)), colour, "function"))
+    label = "function" if sampler.quantity == "value" else sampler.quantity
+    panel.marks.append(Line(*_through(known, *broken_at_jumps(places, values, y)), colour, label))
     return panel
 
 
@@ -82,11 +83,11 @@ def contour_panel(
     if not np.isnan(values).all():
         heights = np.clip(sign * values, -LARGEST, LARGEST)
         levels = _levels(heights)
-        panel.marks.append(Contours(_calmed(heights, levels), levels, f"darker is {'lower' if sign > 0 else 'higher'}"))
+        panel.marks.append(Contours(calmed(heights, levels), levels, f"darker is {'lower' if sign > 0 else 'higher'}"))
     return panel
 
 
-def _calmed(heights: Array, levels: Array) -> Array:
+def calmed(heights: Array, levels: Array) -> Array:
     """Fewer samples of a function that ripples faster than the grid, whose contours would take megabytes."""
     while True:
         bands = np.searchsorted(levels, heights)

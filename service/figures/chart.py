@@ -81,6 +81,16 @@ class Contours:
 
 
 @dataclass
+class Border:
+    """The line where heights are 0. With a `veil`, that colour covers where they are above it."""
+
+    heights: Array  # as for contours
+    colour: str
+    label: str
+    veil: str = ""
+
+
+@dataclass
 class Caption:
     """Stands above a point, or below it."""
 
@@ -91,7 +101,7 @@ class Caption:
     label: str = ""
 
 
-Mark = Line | Dots | Arrows | Boxes | Band | Contours | Caption
+Mark = Line | Dots | Arrows | Boxes | Band | Contours | Border | Caption
 
 
 @dataclass

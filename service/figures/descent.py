@@ -7,7 +7,9 @@ import numpy as np
 
 from service.arrays import Array
 from service.endpoints.descent_result import DescentResult
+from service.endpoints.requests import DescentRequest
 from service.endpoints.view import View
+from service.errors import shorten
 from service.figures import framing
 from service.figures.axis import LARGEST, Span, number
 from service.figures.backdrop import contour_panel, curve_panel, fence
@@ -25,6 +27,7 @@ from service.figures.chart import (
     name_point,
     panel_shape,
 )
+from service.figures.feasible import constraint_marks
 from service.figures.fitted import fit_panel
 from service.figures.progress import progress_panel
 from service.figures.sampler import Sampler
@@ -37,7 +40,13 @@ SMALL_PANEL = (240, 150)
 
 
 def chart(result: DescentResult, view: View) -> Chart:
-    request, sampler, trails = result.request, Sampler(result.objective), trails_of(result)
+    request, trails = result.request, trails_of(result)
+    has_function = bool(request.function.strip())
+    quantity = "value" if has_function else "violation"
+    sampler = Sampler(result.objective, result.constraints, quantity)
+    if not has_function:
+        for trail in trails:
+            trail.value = _other("violation", trail)
     first = None
     if len(request.data) > 1:
         first = sampler.attempt(lambda objective: fit_panel(objective, trails, view), None)
@@ -48,18 +57,25 @@ def chart(result: DescentResult, view: View) -> Chart:
         first = _path_panel(sampler, result, trails, view)
     panels = [
         *([first] if first else []),
-        progress_panel(trails, "value", attrgetter("value"), None if first else view),
+        progress_panel(trails, quantity, attrgetter("value"), None if first else view),
     ]
     room = view.width / SMALL_PANEL[0] if view.height > view.width else (view.height - TITLE_HEIGHT) / SMALL_PANEL[1]
-    for name in list(trails[-1].others)[: int(room) + 1 - len(panels)]:
-        panels.append(progress_panel(trails, name, functools.partial(_other, name)))
-    if len(panels) == 1:
+    violated = has_function and any(run.violation is not None and run.violation.any() for run in result.runs)
+    names = ["violation"] * violated + [f"track {name}" for name in request.track]
+    for name in names[: int(room) + 1 - len(panels)]:
+        panels.append(progress_panel(trails, name.removeprefix("track "), functools.partial(_other, name)))
+    if len(panels) == 1 and has_function:
         panels.append(progress_panel(trails, "gradient norm", attrgetter("gradient_norm")))
-    return Chart(request.function, _verdict(result), panels)
+    return Chart(_title(request), _verdict(result), panels)
 
 
 def _other(name: str, trail: Trail) -> Array:
-    return trail.others[name]
+    return trail.others.get(name, trail.value * np.nan)
+
+
+def _title(request: DescentRequest) -> str:
+    constraints = ", ".join(shorten(text, 200) for text in request.constraints[:20])
+    return " subject to ".join(filter(str.strip, [request.function, constraints]))
 
 
 def _verdict(result: DescentResult) -> str:
@@ -67,7 +83,8 @@ def _verdict(result: DescentResult) -> str:
     text = f"{run.status} after {run.steps:,} step{'s' * (run.steps != 1)}"
     if count := len(request.runs or []) or request.starts:
         text = f"Best of {count:,} {'run' if request.runs else 'start'}{'s' * (count > 1)}: {text}"
-    text += f", value {number(run.value)}"
+    if request.function.strip():
+        text += f", value {number(run.value)}"
     if layout.size <= MOST_NAMED_NUMBERS:
         text += f" at {name_point(layout.labels(), run.x)}"
     return text
@@ -86,6 +103,7 @@ def _path_panel(sampler: Sampler, result: DescentResult, trails: list[Trail], vi
         values = np.concatenate([*marked, minima[:, -1] if minima.size else []])
         known = np.hstack([*map(np.array, paths), minima.reshape(-1, 2).T])
         panel = curve_panel(sampler, Span.holding(extent), layout.label(0), known, values, view, GREY)
+    panel.marks += constraint_marks(sampler, panel, layout.size)
     panel.marks += fence(panel, bounds.low, bounds.high)
     for trail, path in zip(trails, paths, strict=True):
         panel.marks += trail.marks(*path)
@@ -99,6 +117,8 @@ def _path_panel(sampler: Sampler, result: DescentResult, trails: list[Trail], vi
         panel.marks += _first_step(panel, trails[0], *paths[0])
     if minima.size:
         best, other = ("highest maximum", "other maxima") if request.maximize else ("lowest minimum", "other minima")
+        if sampler.quantity == "violation":
+            best, other = "solution", "other solutions"
         if len(minima) > 1:
             panel.marks.append(Dots(minima[1:, 0], minima[1:, 1], "#ffffff", other, 11, "star"))
         panel.marks.append(Dots(minima[:1, 0], minima[:1, 1], GOLD, best, 17, "star"))

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from service.arrays import Array
-from service.figures.chart import INK, Arrows, Band, Boxes, Caption, Contours, Dots, Line, Mark, Panel
+from service.figures.chart import INK, Arrows, Band, Border, Boxes, Caption, Contours, Dots, Line, Mark, Panel
 
 # A point farther off than this many panels is drawn at this distance, in its own direction.
 FARTHEST = 1000
@@ -41,6 +41,8 @@ class Painter:
                 return self._band(mark)
             case Contours():
                 return self._contours(mark)
+            case Border():
+                return self._border(mark)
             case Caption():
                 return self._caption(mark)
 
@@ -103,6 +105,16 @@ class Painter:
         filled = self.axes.contourf(places, places, mark.heights, mark.levels, colors=colours, antialiased=True)
         filled.set(edgecolor=_CONTOUR_LINE, linewidth=0.5)
         return Patch(facecolor=_SHADES(0.0), edgecolor=_CONTOUR_LINE)
+
+    def _border(self, mark: Border) -> Artist:
+        places, width = np.linspace(0, 1, len(mark.heights)), 1 if mark.veil else 2.2
+        if mark.veil:
+            self.axes.contourf(places, places, mark.heights, [0, np.inf], colors=mark.veil, antialiased=True)
+        if (mark.heights < 0).any() and (mark.heights > 0).any():
+            self.axes.contour(places, places, mark.heights, [0], colors=mark.colour, linewidths=width, zorder=1)
+        if mark.veil:
+            return Patch(facecolor=mark.veil, edgecolor=mark.colour)
+        return Line2D([], [], color=mark.colour, linewidth=width)
 
     def _caption(self, mark: Caption) -> Artist:
         places = self._place(np.array([mark.x]), np.array([mark.y]))

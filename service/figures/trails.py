@@ -27,7 +27,7 @@ class Trail:
     x: Array  # a row for each step; for many variables, only the first step and the last
     value: Array
     gradient_norm: Array
-    others: dict[str, Array]  # further quantities at each step, by their labels
+    others: dict[str, Array]  # further quantities at each step: "violation", and "track NAME"
     slope: Array  # the gradient at the end
     colour: str
     label: str
@@ -89,13 +89,15 @@ def _trail(run: RunRecord, colour: str, label: str, faint: bool = False) -> Trai
     spread = np.append(evenly(count, most), np.geomspace(1, count, most).astype(int))
     rows = np.unique(np.concatenate([np.arange(most), spread, spread + 1]).clip(0, count - 1))
     x = history.x
+    others = {f"track {name}": values for name, values in (run.track or {}).items()}
+    others |= {} if run.violation is None else {"violation": run.violation}
     return Trail(
         status=run.status,
         step=history.step[rows],
         x=x[rows] if x.shape[1] <= 2 else x[[0, -1]],
         value=history.value[rows],
         gradient_norm=history.gradient_norm[rows],
-        others={name: values[rows] for name, values in (run.track or {}).items()},
+        others={name: values[rows] for name, values in others.items()},
         slope=run.gradient,
         colour=colour,
         label=label,
