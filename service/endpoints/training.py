@@ -21,8 +21,6 @@ from service.limits import enforce
 from service.solvers.iterate import Run
 from service.solvers.runs import DEFAULT_STEPS, Setup
 
-# Rates that are checked at once.
-CHECKED_RATES = 65_536
 # Tracked points go in batches of about this much work, of which only the last is lost if time runs out.
 TRACKED_WORK = 2_000_000
 
@@ -33,8 +31,9 @@ def prepare(
     """Give each setup its schedule and state. These and the mini-batches may be used until `stack` closes."""
     _refuse_unusable(request, setups)
     _check_track(request, objective)
-    schedules: dict[str, RateSchedule] = {}
-    checked: set[tuple[str, int]] = set()
+    count = DEFAULT_STEPS if request.step_num is None else request.step_num
+    schedules: dict[tuple[str, int], RateSchedule] = {}
+    length = 0
     for index, (setup, run) in enumerate(zip(setups, request.runs or [request], strict=True)):
         state, rate = run.state or request.state, run.lr or request.lr
         if not (state or isinstance(rate, str)) or (setup.optimizer == "auto" and not run.state):
@@ -45,14 +44,10 @@ def prepare(
             setup.step, setup.memory = state.step, read_state(state, setup.optimizer, objective, place)
         if isinstance(rate, str):
             place = f"{base}/lr" if run.lr else "/lr"
-            if rate not in schedules:
-                enforce("max_formula_length", sum(map(len, [rate, *schedules])), place)
-                schedules[rate] = _bind_schedule(rate, place, stack)
-            setup.rate_schedule = schedules[rate]
-            if (rate, setup.step) not in checked:
-                checked.add((rate, setup.step))
-                steps = DEFAULT_STEPS if request.step_num is None else request.step_num
-                _check_schedule(schedules[rate], setup.step, steps, place)
+            if (key := (rate, setup.step)) not in schedules:
+                enforce("max_formula_length", length := length + len(rate), place)
+                schedules[key] = _bind_schedule(rate, range(setup.step, setup.step + count), place, stack)
+            setup.rate_schedule = schedules[key]
     return _bind_minibatches(request, objective, stack)
 
 
@@ -86,7 +81,7 @@ def _refuse_unusable(request: DescentRequest, setups: Sequence[Setup]) -> None:
         raise RequestError("not_applicable", f"{field} needs a batch_size.", f"/{field}")
 
 
-def _bind_schedule(formula: str, pointer: str, stack: ExitStack) -> RateSchedule:
+def _bind_schedule(formula: str, steps: range, pointer: str, stack: ExitStack) -> RateSchedule:
     try:
         evaluator = stack.enter_context(bind_texts([Text(formula, pointer)], {}, {"step": np.zeros(())}, pointer))
     except RequestError as error:
@@ -94,17 +89,7 @@ def _bind_schedule(formula: str, pointer: str, stack: ExitStack) -> RateSchedule
             raise
         detail = f"A rate may read only step, which counts from 0, as in 0.1*0.99^step. {error.detail}"
         raise RequestError(error.code, detail, pointer, error.position) from None
-    return RateSchedule(evaluator)
-
-
-def _check_schedule(schedule: RateSchedule, first: int, steps: int, pointer: str) -> None:
-    for start in range(first, first + steps, CHECKED_RATES):
-        rates = schedule.rates(start, min(CHECKED_RATES, first + steps - start))
-        if not (sound := (rates >= 0) & (rates < np.inf)).all():
-            at = int(sound.argmin())
-            found = "undefined" if np.isnan(rates[at]) else f"{rates[at]:g}"
-            detail = f"The rate is {found} at step {start + at:,}. It must be finite and 0 or more; step counts from 0."
-            raise RequestError("bad_rate", detail, pointer)
+    return RateSchedule(evaluator, steps, pointer)
 
 
 def _bind_minibatches(request: DescentRequest, objective: Objective, stack: ExitStack) -> Minibatches | None:
@@ -115,11 +100,12 @@ def _bind_minibatches(request: DescentRequest, objective: Objective, stack: Exit
     size, rows = request.batch_size, len(request.data[names[0]])
     if size >= rows:
         return None
+    chosen = set(names)
     layout, objectives = objective.compiled.layout, {}
     point = {name: np.zeros(shape) for name, shape in zip(layout.names, layout.shapes, strict=True)}
     # A batch of one row would broadcast against an array that was left whole, and hide the mistake.
     for length in {size, rows % size or size, 2 if size == 1 else size}:
-        data = {name: array[:length] if name in names else array for name, array in request.data.items()}
+        data = {name: array[:length] if name in chosen else array for name, array in request.data.items()}
         try:
             evaluator = stack.enter_context(bind_texts(request.texts()[:1], data, point, "/init_x"))
         except RequestError as error:
@@ -128,7 +114,7 @@ def _bind_minibatches(request: DescentRequest, objective: Objective, stack: Exit
             remedy = "batch_data must name every array that has a row for each example, and no other."
             raise RequestError(error.code, detail + remedy, error.pointer, error.position) from None
         objectives[length] = objective_of(request, evaluator, objective.sign)
-    arrays = {position: array for position, (name, array) in enumerate(request.data.items()) if name in names}
+    arrays = {position: array for position, (name, array) in enumerate(request.data.items()) if name in chosen}
     return Minibatches(arrays, size, objectives, request.seed if request.shuffle else None)
 
 

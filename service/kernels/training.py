@@ -10,6 +10,7 @@ import numpy as np
 
 from service import budget
 from service.arrays import Array
+from service.errors import RequestError
 from service.kernels.evaluator import Evaluator
 from service.kernels.objective import Objective
 
@@ -20,10 +21,14 @@ MAX_GATHERED = 100_000
 
 
 class RateSchedule:
-    def __init__(self, evaluator: Evaluator):
-        """Its formula is the rate, and its variable the step."""
+    def __init__(self, evaluator: Evaluator, steps: range, pointer: str):
+        """Its formula is the rate, and its variable the step. A sample of `steps` is checked now, and each in time."""
         self.evaluator = evaluator
         self.formula = evaluator.compiled.source
+        self._steps = steps
+        self._pointer = pointer
+        if steps:
+            self._checked(np.linspace(steps[0], steps[-1], min(len(steps), PAGE)).round())
         self._page, self._rates = -1, np.empty(0)
 
     def rates(self, first: int, count: int) -> Array:
@@ -32,8 +37,18 @@ class RateSchedule:
 
     def _read(self, page: int) -> Array:
         if page != self._page:
-            self._page, self._rates = page, self.evaluator.value(page * PAGE + np.arange(float(PAGE))[None])
+            self._page, self._rates = page, self._checked(page * PAGE + np.arange(float(PAGE)))
         return self._rates
+
+    def _checked(self, steps: Array) -> Array:
+        rates = self.evaluator.value(steps[None])
+        bad = ~((rates >= 0) & (rates < np.inf)) & (steps >= self._steps.start) & (steps < self._steps.stop)
+        if bad.any():
+            step, rate = int(steps[bad][0]), rates[bad][0]
+            found = "undefined" if np.isnan(rate) else f"{rate:g}"
+            detail = f"The rate is {found} at step {step:,}. It must be finite and 0 or more; step counts from 0."
+            raise RequestError("bad_rate", detail, self._pointer)
+        return rates
 
 
 class Minibatches:

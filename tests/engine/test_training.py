@@ -68,6 +68,11 @@ def test_each_run_has_its_own_schedule(service, back_end):
         assert run["x"]["w"] == pytest.approx(by_hand(rates[given["lr"]], 8, 1100)[0][:3], rel=1e-10)
 
 
+def test_a_rate_may_turn_negative_once_the_steps_are_over(service):
+    answer = service.descent("x", 0, lr="2 - step", step_num=3)
+    assert answer["history"]["x"] == [0, -2, -3, -3]
+
+
 def test_each_epoch_sees_every_row_once_in_an_order_that_the_seed_chooses(service):
     def rows_seen(seed):
         data = {"t": (2.0 ** np.arange(10)).tolist()}
@@ -154,6 +159,7 @@ def test_a_stored_state_of_version_1_is_read(service):
         ({"lr": "0.1*b"}, "/lr", "only step"),
         ({"lr": "0.1/step"}, "/lr", "inf at step 0"),
         ({"lr": "0.1 - step/50"}, "/lr", "at step 6"),
+        ({"lr": "0.01/abs(step - 1001)", "step_num": 5000}, "/lr", "inf at step 1,001"),
         ({"runs": [{"lr": 1}, {"lr": "0.1*("}]}, "/runs/1/lr", ""),
         ({"batch_size": 5}, "/batch_size", "auto sees all the rows"),
         ({"include": ["state"]}, "/include", "auto keeps no state"),
