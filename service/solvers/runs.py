@@ -55,6 +55,8 @@ def run_all(problem: Problem, schedule: Schedule, setups: Sequence[Setup]) -> li
     runs: dict[int, Run] = {}
     try:
         for (optimizer, _), indices in groups.items():
+            if runs:
+                budget.check()
             if optimizer != "auto":
                 runs.update(zip(indices, _run_batch(problem, schedule, [setups[i] for i in indices]), strict=True))
                 continue
