@@ -4,7 +4,9 @@ Each is written for a predictor of about 0 to 1 and a response of about 1. A par
 value there and its unit, as a formula of X and Y, the random units of the predictor and the response.
 """
 
+import functools
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 import numexpr
@@ -225,9 +227,14 @@ class Case:
     truth: dict[str, float]
 
     def predict(self, values: np.ndarray) -> np.ndarray:
-        given = dict(zip(self.truth, values, strict=True))
+        """For a matrix of values, a column of predictions for each of its columns."""
+        given = dict(zip(self.truth, values, strict=True)) | {"x": self.x if values.ndim == 1 else self.x[:, None]}
         with np.errstate(all="ignore"):
-            return eval(self.formula, FUNCTIONS | given | {"x": self.x})  # noqa: S307
+            return eval(self._code, FUNCTIONS | given)  # noqa: S307
+
+    @functools.cached_property
+    def _code(self) -> CodeType:
+        return compile(self.formula, self.name, "eval")
 
     def request(self) -> dict[str, Any]:
         return {"model": f"y = {self.formula}", "data": {"x": self.x.tolist(), "y": self.y.tolist()}}

@@ -42,7 +42,7 @@ def descent(request: DescentRequest) -> Iterator[DescentResult]:
         if (request.starts or count) > 1:
             each = max(layout.size, NUMBERS_PER_NAME * len(layout.names) if layout.form == "object" else 0)
             enforce("max_answer_size", (request.starts or count) * each, "/starts" if request.starts else "/runs")
-        setups, bounds = read_setups(request, layout), read_bounds(request, layout)
+        setups, bounds = read_setups(request, layout), read_bounds(request.bounds, layout, closed=bool(request.starts))
         with budget.overtime():
             problem = Problem(objective, bounds, constraints.read(objective.evaluator, request.constraints))
             _check_starts(request, problem, setups)
@@ -143,7 +143,8 @@ def _fit(problem: Problem, run: Run) -> tuple[Fit | None, list[Answer]]:
         with budget.overtime():
             fixed = np.eye(objective.size)[pinned]
             if problem.constraints:
-                fixed = np.vstack([fixed, normals(problem, run.x, problem.constraints.equal)])
+                active = run.outcome.active if run.outcome else problem.constraints.equal
+                fixed = np.vstack([fixed, normals(problem, run.x, active)])
             found = statistics(objective, run.x, fixed)
     except budget.OutOfTimeError:
         found = None
@@ -161,7 +162,7 @@ def _fit(problem: Problem, run: Run) -> tuple[Fit | None, list[Answer]]:
         ),
         "on_constraint": (
             bool(problem.constraints and run.outcome and (run.outcome.active & ~problem.constraints.equal).any()),
-            "The standard errors take account of equalities, but not of the inequalities that are active.",
+            "An inequality is active, and the errors take it for an equation.",
         ),
         "penalty": (found.penalised, "Some squares are a penalty: they narrow the errors, but are no observations."),
         "no_freedom": (found.degrees_of_freedom < 1, "Standard errors need more residuals than variables."),

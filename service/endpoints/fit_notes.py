@@ -20,6 +20,7 @@ _MESSAGES = {
     "max_steps": f"The fit did not come to rest. {_NO_BEST} Simplify the model, or add bounds.",
     "diverged": "The fit improves without limit, so there is no estimate. Check the formula's signs, or add bounds.",
     "undefined": "The formula or its slope has no finite value on these rows. Check them for zeros and negatives.",
+    "infeasible": "No parameters were found that meet the constraints; these are the nearest. Check or relax them.",
     "time_limit": "Time ran out; this is the best fit so far. To go on, send its parameters as start.",
     "stalled": "This cannot be shown to be a best fit: the data may not determine every parameter. "
     "Simplify the model, or add bounds.",

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, StrictBool
 
-from service.endpoints.answers import ArrayAnswer, Closed, Matrix, Note
+from service.endpoints.answers import ArrayAnswer, Closed, Constraint, Matrix, Note
 from service.endpoints.fields import Count, Number, Positive, Side, Strict, Values
 from service.endpoints.view import View
 from service.verdict.endings import Status
@@ -35,6 +35,9 @@ class FitRequest(Strict):
     loss: Literal["squares", "huber"] = Field("squares", description="`huber` limits the pull of outliers")
     bounds: Annotated[dict[str, Annotated[list[Side], Field(min_length=2, max_length=2)]], Field(fail_fast=True)] = (
         Field(default_factory=dict, description="`[low, high]` by name; `null` leaves a side open")
+    )
+    constraints: Annotated[list[str], Field(fail_fast=True)] = Field(
+        default_factory=list, description="Comparisons that the parameters must meet, such as `a + b = 1`"
     )
     by: str | None = Field(None, description="A column of labels: each group of rows gets a fit of its own")
     shared: Annotated[list[str], Field(fail_fast=True)] = Field(
@@ -92,6 +95,9 @@ class FitSummary(Closed):
     aic: float | None = None
     bic: float | None = None
     outliers: list[int] | None = Field(None, description="For `huber`: the rows beyond three scales")
+    constraints: list[Constraint] | None = Field(
+        None, description="Multipliers are of the sum of squares or likelihood"
+    )
     derived: dict[str, Derived] | None = None
     prediction: Prediction | None = None
     fitted: Column | None = None

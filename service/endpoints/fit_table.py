@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Data:
     complete: Array  # which rows have no gap
     groups: Array  # each row's place in `labels`, or -1
     labels: list[Label]  # none without `by`
+    counts_rows: bool  # by len(x), which leaves only a constant in the graph
 
 
 def listed(given: Iterable[str], most: int = 12) -> str:
@@ -74,7 +76,9 @@ def read_data(request: FitRequest, texts: list[Text]) -> Data:
     for array in columns.values():
         complete &= ~np.isnan(array.reshape(len(array), -1)).any(axis=1)
     constants = {name: array for name, array in arrays.items() if not array.shape}
-    return Data(table, sources, constants, columns, parameters, complete, groups, labels)
+    calls = {name.text.lower() for _, tokens in tokenized for name, after in pairwise(tokens) if after.kind == "("}
+    counts_rows = not calls.isdisjoint(["len", "length"])
+    return Data(table, sources, constants, columns, parameters, complete, groups, labels, counts_rows)
 
 
 def check_lengths(columns: dict[str, Array], pointer: str) -> None:

@@ -1,5 +1,7 @@
 """Read the runs and the bounds of a descent request, and refuse what cannot be run."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from service.arrays import Array, Shape
@@ -78,14 +80,15 @@ def _not_taken(names: set[str], optimizer: str, base: str) -> RequestError:
     return RequestError("not_applicable", detail, f"{base}/options/{name}")
 
 
-def read_bounds(request: DescentRequest, layout: Layout) -> Bounds:
+def read_bounds(given: Mapping[str, list[Side]], layout: Layout, closed: bool = False) -> Bounds:
+    """With `closed`, every variable must have both."""
     bounds = Bounds(layout.size)
     places = (
         dict(zip(map(plain_name, layout.names), zip(layout.slices, layout.shapes, strict=True), strict=True))
-        if request.bounds
+        if given
         else {}
     )
-    for name, (below, above) in request.bounds.items():
+    for name, (below, above) in given.items():
         pointer = pointer_to("/bounds", name)
         if plain_name(name) not in places:
             known = ", ".join(shorten(variable, 20) for variable in layout.names[:8])
@@ -95,8 +98,8 @@ def read_bounds(request: DescentRequest, layout: Layout) -> Bounds:
         if (low > high).any():
             raise RequestError("empty_bounds", "A low bound is above its high bound. Send [low, high].", pointer)
         bounds.close(part, low, high)
-    if request.starts and not (closed := np.isfinite(bounds.high - bounds.low)).all():
-        label = shorten(layout.label(int(closed.argmin())))
+    if closed and not (finite := np.isfinite(bounds.high - bounds.low)).all():
+        label = shorten(layout.label(int(finite.argmin())))
         detail = f"starts are spread within bounds, and {label} lacks one. Give every variable a low and a high."
         raise RequestError("open_bounds", detail, "/bounds")
     return bounds

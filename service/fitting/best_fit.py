@@ -27,13 +27,17 @@ class Strategy:
     search: bool
     rng: np.random.Generator
 
+    def first(self, count: int) -> Array:
+        """For each of so many fits, the start with 1 where there is no hint."""
+        return np.repeat(np.where(np.isnan(self.start), 1.0, self.start), count, axis=1)
+
 
 def best_fit(stack: Stack, strategy: Strategy, first: Array | None = None) -> Pool:
     """The pool's first point is the fit, and the others its rivals. Out of time, it holds the best so far."""
-    if first is None:
-        first = np.repeat(np.where(np.isnan(strategy.start), 1.0, strategy.start), stack.count, axis=1)
+    first = strategy.first(stack.count) if first is None else first
     with budget.overtime():
         pool = Pool.of(*project(stack, stack.clip(first)))
+    pool.settled[0] = not stack.model.nonlinear
     with contextlib.suppress(budget.OutOfTimeError):
         if stack.model.nonlinear:
             if strategy.search:

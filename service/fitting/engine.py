@@ -1,6 +1,8 @@
 """The one place where a fit calls the engine, whose verdict is the fit's status."""
 
 import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,9 +12,12 @@ from service.fitting.degeneracy import has_degenerated
 from service.fitting.stack import Stack
 from service.kernels.objective import Objective
 from service.problem.bounds import Bounds
+from service.problem.constraints import Constraints, Outcome
 from service.problem.problem import Problem
+from service.problem.program import normals
 from service.problem.scales import Scales
 from service.solvers import auto
+from service.solvers.iterate import Run
 from service.verdict.endings import Ending
 from service.verdict.optimality import are_regular_minima
 
@@ -29,10 +34,23 @@ def scales_of(x: Array) -> Array:
     return np.asarray(np.ldexp(1.0, np.where(np.abs(exponents) > MAX_EXPONENT, exponents - 1, 0)))
 
 
+@dataclass
+class Verdicts:
+    x: Array
+    endings: list[Ending]
+    # For a fit with constraints: how they stand, and the normals of the active ones, with zeros for the others.
+    outcomes: dict[int, Outcome | None] = field(default_factory=dict)
+    normals: dict[int, Array] = field(default_factory=dict)
+
+
 def _problem(objective: Objective, low: Array, high: Array) -> Problem:
-    bounds = Bounds(len(low))
+    bounds, relations = Bounds(len(low)), list(objective.compiled.outputs)
     bounds.close(slice(None), low, high)
-    return Problem(objective, bounds)
+    return Problem(objective, bounds, Constraints(objective.evaluator, relations) if relations else None)
+
+
+def problem_of(stack: Stack, scales: Array) -> Problem:
+    return _problem(stack.objective(scales), stack.low[:, 0] / scales, stack.high[:, 0] / scales)
 
 
 def _travelled(x: Array) -> Scales:
@@ -40,27 +58,57 @@ def _travelled(x: Array) -> Scales:
     return Scales(x, np.abs(x))
 
 
-def minimise(objective: Objective, low: Array, high: Array, start: Array) -> tuple[Array, Ending]:
-    run = auto.minimise(_problem(objective, low, high), start, MAX_STEPS, scales=_travelled(start))
-    return run.x, run.ending
+def minimise(objective: Objective, low: Array, high: Array, start: Array) -> Run:
+    problem = _problem(objective, low, high)
+    return auto.minimise(problem, start, MAX_STEPS, scales=None if problem.constraints else _travelled(start))
 
 
-def judge(stack: Stack, x: Array) -> tuple[Array, list[Ending]]:
-    """Each fit's last point and ending. Plain minima are shown for all fits at once, and `auto` takes the rest."""
-    x, endings = x.copy(), np.full(stack.count, Ending.OUT_OF_TIME)
+def best_run(stack: Stack, starts: Array) -> Run:
+    """For one fit, from each column of `starts`. Its `x` is not scaled."""
+    runs = []
+    for start in starts.T:
+        scales = scales_of(start[:, None])
+        run = minimise(stack.objective(scales), stack.low[:, 0] / scales, stack.high[:, 0] / scales, start / scales)
+        runs.append(replace(run, x=run.x * scales))
+    least = min(runs, key=lambda run: (run.violation, np.nan_to_num(run.value, nan=np.inf)))
+    # Of runs that are as low, one that converged and began first is best: the first start is the plainest.
+    equal = [
+        run for run in runs if run.violation <= least.violation and run.value <= least.value + 1e-9 * abs(least.value)
+    ]
+    return min(equal or [least], key=lambda run: run.ending.status != "converged")
+
+
+def judge(stack: Stack, x: Array, others: Sequence[Array] = ()) -> Verdicts:
+    """Plain minima are shown for all fits at once, and `auto` takes the rest. Each of `others` is another start."""
+    endings = np.full(stack.count, Ending.OUT_OF_TIME)
+    found = Verdicts(x.copy(), [])
     with contextlib.suppress(budget.OutOfTimeError):
         for part, fits in stack.chunks(stack.count):
             scales = scales_of(x[:, fits])
-            problem = _problem(part.objective(scales), stack.low[:, 0] / scales, stack.high[:, 0] / scales)
-            points = x[:, fits] / scales[:, None]
+            problem, points = problem_of(part, scales), x[:, fits] / scales[:, None]
             endings[fits][~np.isfinite(problem.objective.value(points))] = Ending.OUTSIDE
-            if problem.is_dense:
+            if problem.is_dense and not problem.constraints:
                 endings[fits][are_regular_minima(problem, points, _travelled(points))] = Ending.MINIMUM
         for fit in np.flatnonzero(endings == Ending.OUT_OF_TIME).tolist():
-            scales = scales_of(x[:, fit, None])
-            low, high, start = stack.low[:, 0] / scales, stack.high[:, 0] / scales, x[:, fit] / scales
             own = stack.take(slice(fit, fit + 1))
-            found, ending = minimise(own.objective(scales), low, high, start)
-            x[:, fit] = found * scales
-            endings[fit] = Ending.FLAT if ending.status == "converged" and has_degenerated(own, x[:, fit]) else ending
-    return x, list(endings)
+            starts = [x[:, fit], *(other[:, fit] for other in others if np.isfinite(other[:, fit]).all())]
+            run = best_run(own, np.array(starts).T)
+            found.x[:, fit], found.outcomes[fit] = run.x, run.outcome
+            if run.outcome and stack.model.relations:
+                scales = scales_of(run.x[:, None])
+                every = normals(problem_of(own, scales), run.x / scales, np.ones(len(run.outcome.active), bool))
+                found.normals[fit] = np.where(run.outcome.active[:, None], every / scales, 0.0)
+            fixed = found.normals.get(fit, np.zeros((0, len(x))))
+            degenerate = run.ending.status == "converged" and has_degenerated(own, run.x, fixed)
+            endings[fit] = Ending.FLAT if degenerate else run.ending
+    return replace(found, endings=list(endings))
+
+
+def refit(stack: Stack, x: Array) -> tuple[Array, Array]:
+    """Each column's minimum under the constraints, with its value as the search counts it, or infinity."""
+    runs = []
+    for column in range(x.shape[1]):
+        budget.check()
+        runs.append(best_run(stack.take(slice(column, column + 1)), x[:, column, None]))
+    values = np.array([np.inf if run.violation else run.value for run in runs])
+    return np.array([run.x for run in runs]).T, values * (1 if stack.model.observed else 2)

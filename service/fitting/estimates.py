@@ -1,24 +1,21 @@
-"""Fit a stack of tables as the request asks, and state how well the parameters are known."""
+"""How well a stack of fits knows its parameters, and how well each fits."""
 
-import contextlib
-import functools
 import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
-from service import budget
 from service.arrays import Array
 from service.fitting import covariance, engine, huber, joint, profile, residuals
-from service.fitting.best_fit import FINAL_STEPS, Strategy, best_fit
+from service.fitting.best_fit import FINAL_STEPS, Strategy
 from service.fitting.covariance import Covariance
-from service.fitting.levenberg import EXACT, NEGLIGIBLE_DAMPING, descend
+from service.fitting.engine import Verdicts
+from service.fitting.levenberg import descend
 from service.fitting.projection import project
 from service.fitting.search import Pool
 from service.fitting.stack import Stack
 from service.formula.graph import Node, walk
 from service.formula.special import load_scipy
-from service.verdict.endings import Ending
 
 # Residuals are in long runs if neighbours are this correlated, and that is this many deviations above noise.
 RUN_CORRELATION, RUN_DEVIATIONS = 0.25, 3
@@ -33,38 +30,12 @@ class Method:
     confidence: float
 
 
-def estimate(stack: Stack, method: Method) -> "Estimates":
-    searched = huber.without_spikes(stack) if method.robust else stack
-    shared, pool = method.shared, None
-    if shared is None:
-        pool = best_fit(searched, method.strategy)
-    x = pool.x[:, 0].copy() if pool else joint.best_joint_fit(searched, np.asarray(shared), method.strategy)
-    endings, judged, at_rest = [Ending.OUT_OF_TIME] * stack.count, stack, np.ones(stack.count, bool)
-    with contextlib.suppress(budget.OutOfTimeError):
-        if method.robust:
-            judged, at_rest = huber.iterate(stack, x, functools.partial(_refit, shared), shared is not None)
-        if shared is None:
-            x, endings = engine.judge(judged, x)
-        else:
-            x, ending = joint.judge_jointly(judged, shared, x)
-            endings = [ending] * stack.count
-    for fit in np.flatnonzero(~at_rest).tolist():
-        endings[fit] = Ending.CAPPED if endings[fit].status == "converged" else endings[fit]
-    with budget.overtime():
-        return Estimates(stack, method, x, endings, None if method.robust else pool)
-
-
-def _refit(shared: Array | None, stack: Stack, x: Array) -> Array:
-    if shared is None:
-        return descend(stack, x, 3, EXACT, NEGLIGIBLE_DAMPING).x
-    return joint.descend_jointly(stack, shared, x, 6)[0]
-
-
 class Estimates:
     """`x` has the batch axis last, like the stack. The statistics have it first."""
 
-    def __init__(self, stack: Stack, method: Method, x: Array, endings: list[Ending], pool: Pool | None):
-        self.stack, self.method, self.x, self.endings, self._pool = stack, method, x + 0.0, endings, pool
+    def __init__(self, stack: Stack, method: Method, verdicts: Verdicts, pool: Pool | None):
+        self.stack, self.method, self.verdicts, self._pool = stack, method, verdicts, pool
+        self.x, self.endings = verdicts.x + 0.0, verdicts.endings
         self.rows = stack.observations
         self.is_least_squares = bool(stack.model.observed)
         self.has_known_scatter = not method.robust and (method.known_sigma or not self.is_least_squares)
@@ -89,6 +60,9 @@ class Estimates:
         """For a scatter of 1, with the rank. It also sets `values`, and `residuals` for least squares."""
         stack, x, model = self.stack, self.x, self.stack.model
         fixed = np.eye(model.size)[stack.low[:, 0] == stack.high[:, 0]]
+        if normals := self.verdicts.normals:
+            none = np.zeros_like(next(iter(normals.values())))
+            fixed = np.array([np.vstack([fixed, normals.get(fit, none)]) for fit in range(stack.count)])
         if self.is_least_squares:
             self.residuals, slopes = stack.with_slopes(model.residual, x, (model.rows,))
             self.values = np.einsum("nf,nf->f", self.residuals, self.residuals)
@@ -199,7 +173,8 @@ class Estimates:
             held = np.arange(stack.model.size)[:, None] == parameter[searches]
             if shared is None:
                 x = np.where(held, values, x)
-                return descend(stack.take(fit[searches]).pinned(held, x), x, FINAL_STEPS, 1e-13)[:2]
+                pinned = stack.take(fit[searches]).pinned(held, x)
+                return engine.refit(pinned, x) if stack.model.relations else descend(pinned, x, FINAL_STEPS, 1e-13)[:2]
             pins = [np.where(mask[:, None], value, self.x) for mask, value in zip(held.T, values, strict=True)]
             found = [
                 joint.descend_jointly(stack.pinned(m, p), shared, p, FINAL_STEPS)

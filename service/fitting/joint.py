@@ -30,10 +30,7 @@ SHORT_STEPS, FINAL_STEPS = 15, 200
 
 def best_joint_fit(stack: Stack, shared: Array, strategy: Strategy) -> Array:
     """`shared` is a mask of the parameters. Out of time, it gives the best fit so far."""
-    if strategy.search:
-        alone = best_fit(stack, strategy).x[:, 0]
-    else:
-        alone = stack.clip(np.repeat(np.where(np.isnan(strategy.start), 1.0, strategy.start), stack.count, axis=1))
+    alone = best_fit(stack, strategy).x[:, 0] if strategy.search else stack.clip(strategy.first(stack.count))
     median = np.sort(alone, axis=1)[:, stack.count // 2, None]
     best = np.where(shared[:, None], median, alone)
     with contextlib.suppress(budget.OutOfTimeError):
@@ -41,6 +38,7 @@ def best_joint_fit(stack: Stack, shared: Array, strategy: Strategy) -> Array:
             lenders = alone[:, strategy.rng.permutation(stack.count)[:LENDERS]]
             found = [_from_lender(stack, shared, alone, lent[:, None]) for lent in np.hstack([median, lenders]).T]
             best = min(found, key=lambda pair: pair[1])[0]
+        if strategy.search and not shared[stack.model.nonlinear].all():
             # With the shared values known, a group that could not find its way alone now can.
             best = best_fit(stack.pinned(shared, best), strategy, best).x[:, 0]
         best = descend_jointly(stack, shared, best, FINAL_STEPS)[0]
@@ -136,8 +134,8 @@ def judge_jointly(stack: Stack, shared: Array, x: Array) -> tuple[Array, Ending]
     arrays = [data[node.param].reshape(node.shape) for node in compiled.data]
     kept = ~shared[:, None] | (np.arange(stack.count) == 0)
     flat = (np.broadcast_to(array / sizes[:, None], x.shape)[kept] for array in (stack.low, stack.high, x))
-    found, ending = engine.minimise(Objective(Evaluator(compiled, arrays)), *flat)
-    return found[kept.cumsum().reshape(x.shape) - 1] * sizes[:, None], ending
+    run = engine.minimise(Objective(Evaluator(compiled, arrays)), *flat)
+    return run.x[kept.cumsum().reshape(x.shape) - 1] * sizes[:, None], run.ending
 
 
 def _compile(model: Model, groups: int, shared: Array) -> Compiled:
@@ -148,4 +146,4 @@ def _compile(model: Model, groups: int, shared: Array) -> Compiled:
     for node, variable in zip(model.parameters, variables, strict=True):
         replacements[node] = variable.call("mul", graph.input(SCALE + node.param))
     (residual,) = rewrite.substitute([model.residual], replacements)
-    return model.compile(structure.total(residual**2 if model.observed else residual), variables)
+    return model.compile(structure.total(residual**2 if model.observed else residual), variables, {})

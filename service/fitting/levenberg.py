@@ -13,10 +13,13 @@ FIRST_DAMPING, MIN_DAMPING, MAX_DAMPING = 1e-3, 1e-14, 1e10
 CAUTIOUS_DAMPING, MAX_CHANGE = 3.0, 0.2
 # With less damping than this, a step that promises little is not merely a short one.
 NEGLIGIBLE_DAMPING = 1e-6
+# A run in a race gets this many steps, and goes on while it may come within this fraction of the leader.
+MIN_RACING_STEPS, NEAR = 4, 0.5
 # As a tolerance, this goes on until rounding hides the gain.
 EXACT = 1e-22
 # On the scale of chi-squared, where a difference of 1 matters.
 MAX_NOISE = 1e-4
+RUNAWAY = -MAX_NOISE / EPSILON
 
 
 class Descended(NamedTuple):
@@ -25,8 +28,13 @@ class Descended(NamedTuple):
     settled: Array  # came to rest by Newton's steps, unlike a run that is stuck or still on its way
 
 
-def descend(stack: Stack, x: Array, steps: int, tolerance: float, damping: float | None = None) -> Descended:
-    """Each fit stops when a step promises less than `tolerance` of its value; for a likelihood, of its rows."""
+def descend(
+    stack: Stack, x: Array, steps: int, tolerance: float, damping: float | None = None, races: int = 0
+) -> Descended:
+    """Each fit stops when a step promises less than `tolerance` of its value; for a likelihood, of its rows.
+
+    With `races`, column j competes in race j modulo that number, and stops once it cannot catch the leader.
+    """
     nonlinear, width = stack.model.nonlinear, x.shape[1]
     here = linearise(stack, stack.clip(x))
     result = Descended(here.x.copy(), here.value.copy(), np.full(width, not nonlinear))
@@ -34,8 +42,8 @@ def descend(stack: Stack, x: Array, steps: int, tolerance: float, damping: float
         return result
     damping = damping or (FIRST_DAMPING if stack.model.observed else CAUTIOUS_DAMPING)
     fits, dampings, growth = np.arange(width), np.full(width, damping), np.full(width, 4.0)
-    scales, last = np.zeros(here.gradient.shape), np.full(width, np.inf)
-    for _ in range(steps):
+    scales, last, gain = np.zeros(here.gradient.shape), np.full(width, np.inf), np.zeros(width)
+    for taken in range(steps):
         # As in MINPACK, a scale never falls at once, which keeps a parameter from running off where it has no effect.
         scales = np.maximum(0.7 * scales, np.sqrt(np.abs(here.curvature.diagonal().T)))
         step, promised = _step(stack, here, scales, dampings)
@@ -44,7 +52,9 @@ def descend(stack: Stack, x: Array, steps: int, tolerance: float, damping: float
         small |= (promised <= noise) & (promised > last / 2)
         settled = small & (dampings <= NEGLIGIBLE_DAMPING)
         going = ~(settled | (small & (growth > 4)) | (dampings > MAX_DAMPING)) & np.isfinite(here.value + promised)
-        going &= here.value > -MAX_NOISE / EPSILON
+        going &= here.value > RUNAWAY
+        if races and taken >= MIN_RACING_STEPS:
+            going &= _may_win(here.value, np.fmax(promised, gain) * (steps - taken), fits % races, result, races)
         if not going.all():
             result.x[:, fits], result.value[fits] = here.x, here.value
             result.settled[fits] = settled if stack.model.observed else settled & _is_regular(stack, here, noise)
@@ -58,13 +68,20 @@ def descend(stack: Stack, x: Array, steps: int, tolerance: float, damping: float
         trial[nonlinear] += step
         there = linearise(stack, stack.clip(trial))
         accepted = there.value <= here.value + noise
-        ratio = (here.value - there.value) / promised
+        gain = here.value - there.value
+        ratio = gain / promised
         easing = np.where(small | (promised <= noise), 1e-3, np.clip(1 - (2 * ratio - 1) ** 3, 0.1, 2))
         dampings = np.where(accepted, np.maximum(dampings * easing, MIN_DAMPING), np.maximum(dampings, 1e-9) * growth)
         growth, last = np.where(accepted, 4.0, 3 * growth), np.where(accepted, promised, np.inf)
         here = there if accepted.all() else Local(*(np.where(accepted, *two) for two in zip(there, here, strict=True)))
     result.x[:, fits], result.value[fits] = here.x, here.value
     return result
+
+
+def _may_win(values: Array, hope: Array, race: Array, finished: Descended, races: int) -> Array:
+    """Whether each could, at its present pace, come near a run that has settled."""
+    leaders = np.where(finished.settled, finished.value, np.inf).reshape(-1, races).min(axis=0)[race]
+    return np.asarray(values - hope < leaders + NEAR * np.abs(leaders))
 
 
 def _is_regular(stack: Stack, here: Local, noise: Array) -> Array:
@@ -91,8 +108,9 @@ def _step(stack: Stack, here: Local, scales: Array, dampings: Array) -> tuple[Ar
     parts = np.einsum("fik,if->fk", vectors, gradient) / (np.abs(eigenvalues) + dampings[:, None])
     step = -np.einsum("fik,fk->if", vectors, parts)
     promised, step = ((dampings * step - gradient) * step).sum(axis=0), step * inverse
-    # A count, a width or a share that leaps or changes sign loses its meaning, so only a convex model may ask for it.
-    reach = np.where((eigenvalues[:, 0] < 0) & (here.x != 0), MAX_CHANGE * np.abs(here.x), np.inf)
+    # A count, a width or a share that leaps or changes sign loses its meaning, so only a trusted model may ask for it.
+    doubtful = (eigenvalues[:, 0] < 0) | (dampings > FIRST_DAMPING / 10)
+    reach = np.where(doubtful & (here.x != 0), MAX_CHANGE * np.abs(here.x), np.inf)
     return np.clip(step, -reach, reach), promised
 
 

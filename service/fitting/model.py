@@ -1,6 +1,7 @@
 """A model as the search needs it: scalar parameters, a node for each row, and what its graph says about them."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,6 +11,7 @@ from service.formula.differentiate import Forward, depending_on, trouble_spots
 from service.formula.graph import Node, walk
 from service.formula.layout import Layout
 from service.formula.operations import OPERATIONS
+from service.formula.texts import Output
 from service.kernels.compiled import Compiled
 
 # Inputs of the fit's own. With a space, no name in a formula can clash with them.
@@ -143,15 +145,37 @@ class Model:
         """The loss as the engine minimises it: of each parameter over its scale, which is data."""
         graph = self.prediction.graph
         scales = {node: node.call("mul", graph.input(SCALE + node.param)) for node in self.parameters}
-        return self.compile(rewrite.substitute([self.loss], scales)[0], self.parameters)
+        outputs = {
+            pointer: Output(tuple(rewrite.substitute(sides, scales)), operators)
+            for pointer, (sides, operators) in self.relations.items()
+        }
+        return self.compile(rewrite.substitute([self.loss], scales)[0], self.parameters, outputs)
 
-    def compile(self, root: Node, variables: list[Node]) -> Compiled:
+    @functools.cached_property
+    def relations(self) -> dict[str, Output]:
+        """The constraints, by pointer."""
+        _, *others = self.source.outputs.items()
+        return {key: Output(tuple(self.adopt(sides)), operators) for key, (sides, operators) in others if operators}
+
+    @functools.cached_property
+    def violations(self) -> list[Node]:
+        """How far the inequalities are broken, and the equations; each row counts up to 1, in any units."""
+        totals = [self.prediction.graph.constant(0)] * 2
+        for sides, operators in self.relations.values():
+            for operator, (left, right) in zip(operators, itertools.pairwise(sides), strict=True):
+                excess = {"<=": left - right, ">=": right - left, "==": (left - right).call("abs")}[operator]
+                share = excess / (left.call("abs") + right.call("abs"))
+                totals[operator == "=="] += structure.total(excess.call("gt", 0).call("where", share, 0))
+        return totals
+
+    def compile(self, root: Node, variables: list[Node], outputs: dict[str, Output]) -> Compiled:
         """A function of these variables, and of all other inputs as data."""
-        inputs = [node for node in walk([root]) if node.op == "input"]
+        sides = [side for output in outputs.values() for side in output.sides]
+        inputs = [node for node in walk([root, *sides]) if node.op == "input"]
         data = sorted(set(inputs) - set(variables), key=lambda node: node.index)
         layout = Layout([node.param for node in variables], [node.shape for node in variables], "object")
         source = self.source
-        return source.memo((self, root), Compiled, source.source, root, variables, data, layout, source.spans)
+        return source.memo((self, root), Compiled, source.source, root, variables, data, layout, source.spans, outputs)
 
     def adopt(self, nodes: Sequence[Node]) -> list[Node]:
         """Other nodes of the parsed formula, in terms of the scalar parameters."""

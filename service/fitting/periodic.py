@@ -37,12 +37,20 @@ def _phase_slopes(slopes: Array) -> Array:
     return np.where(np.ptp(slopes, axis=1) < 1e-9 * np.abs(first), first, np.nan)
 
 
-def phase_turns(stack: Stack, x: Array) -> Array:
-    """The change in each phase that turns its angle by a whole circle; NaN for other parameters."""
-    turns = np.full(x.shape, np.nan)
+def phases(stack: Stack, x: Array) -> tuple[Array, Array]:
+    """The change in each phase that turns its angle by a circle, or NaN for other parameters; and its plainest value.
+
+    That is 0, except for a shift of the predictor, as m is in sin(w*(t - m)), which belongs where the data begin.
+    """
+    turns, homes = np.full(x.shape, np.nan), np.zeros(x.shape)
+    place, columns = stack.abscissas[0], np.arange(x.shape[1])
+    first, last = place.argmin(axis=0), place.argmax(axis=0)
     for angle in stack.model.row_angles:
-        turns = np.fmax(turns, 2 * np.pi / np.abs(_phase_slopes(stack.with_slopes(angle, x, angle.shape)[1])))
-    return turns
+        values, slopes = stack.with_slopes(angle, x, angle.shape)
+        slope, rate = _phase_slopes(slopes), (values[last, columns] - values[first, columns]) / np.ptp(place, axis=0)
+        turns = np.fmax(turns, 2 * np.pi / np.abs(slope))
+        homes = np.where(np.abs(rate / slope + 1) < 1e-6, place.min(axis=0), homes)
+    return turns, homes
 
 
 def without_aliases(stack: Stack, x: Array, start: Array) -> Array:

@@ -8,6 +8,8 @@ from service.arrays import Array
 
 MAX_ITERATIONS = 60
 TOLERANCE = 1e-8
+# Short steps, each from the last refitted point, follow one valley.
+FIRST_STEP, GROWTH = 0.35, 3
 # A side that is still open this many standard intervals away has no end.
 OPEN = 1e7
 
@@ -26,7 +28,10 @@ def find_ends(refit: Refit, x: Array, centre: Array, guess: Array, bound: Array,
     # Distances are in units of the guess's.
     unit = guess - centre
     limit = np.abs((bound - centre) / unit)
-    inner, outer, distance = np.zeros(len(ends)), np.full(len(ends), np.inf), np.minimum(1, limit)
+    inner, outer, distance = np.zeros(len(ends)), np.full(len(ends), np.inf), np.minimum(FIRST_STEP, limit)
+    # Poles often lie just beyond 0, with another valley behind them, so no step passes it untried.
+    zero = np.where(centre * unit < 0, -centre / unit, np.inf)
+    distance = np.minimum(distance, zero)
     previous, previous_root = np.zeros(len(ends)), np.zeros(len(ends))
     for _ in range(MAX_ITERATIONS):
         if not active.size:
@@ -44,9 +49,10 @@ def find_ends(refit: Refit, x: Array, centre: Array, guess: Array, bound: Array,
         done = (np.abs(root - 1) < TOLERANCE) | (high - low < TOLERANCE * low) | (inside & (here == limit[active]))
         ends[active[done]] = (centre[active] + here * unit[active])[done]
         secant = here + (1 - root) * (here - previous[active]) / (root - previous_root[active])
-        fallback = np.where(np.isinf(high), 4 * low, (low + high) / 2)
-        trusted = (secant > low) & (secant < np.minimum(high, np.where(low > 0, 4 * low, np.inf)))
+        fallback = np.where(np.isinf(high), GROWTH * low, (low + high) / 2)
+        trusted = (secant > low) & (secant < np.minimum(high, np.where(low > 0, GROWTH * low, np.inf)))
         previous[active], previous_root[active] = here, root
-        distance[active] = np.minimum(np.where(trusted, secant, fallback), limit[active])
+        stop = np.minimum(limit[active], np.where(low < zero[active], zero[active], np.inf))
+        distance[active] = np.minimum(np.where(trusted, secant, fallback), stop)
         active = active[~done & (low < OPEN)]
     return ends

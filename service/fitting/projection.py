@@ -34,7 +34,7 @@ def project(stack: Stack, x: Array) -> tuple[Array, Array]:
             values[fits] = _dot(residuals, residuals)
         else:
             values[fits] = 2 * part.evaluate("loss", lambda: [stack.model.loss], x[:, fits])[0]
-    return x, _or_infinite(values, x)
+    return x, _or_infinite(stack, values, x)
 
 
 def linearise(stack: Stack, x: Array) -> Local:
@@ -53,8 +53,9 @@ def rounding(stack: Stack, values: Array) -> Array:
     return np.asarray(blur * (np.sqrt(values) + 8 * blur) + 16 * EPSILON * values)
 
 
-def _or_infinite(values: Array, x: Array) -> Array:
-    return np.where(np.isfinite(values + 0 * x.sum(axis=0)), values, np.inf)
+def _or_infinite(stack: Stack, values: Array, x: Array) -> Array:
+    allowed = np.isfinite(values + 0 * x.sum(axis=0))
+    return np.where(allowed & (stack.violations(x)[0] == 0) if stack.barrier else allowed, values, np.inf)
 
 
 def _dot(a: Array, b: Array) -> Array:
@@ -88,13 +89,13 @@ def _squares(stack: Stack, x: Array) -> Local:
     gradient = _dot(columns, residuals)
     if not new.all():
         gradient, curvature = np.where(new, gradient, 0.0), np.where(new & new[:, None], curvature, 0.0)
-    return Local(x, _or_infinite(_dot(residuals, residuals), x), gradient, curvature)
+    return Local(x, _or_infinite(stack, _dot(residuals, residuals), x), gradient, curvature)
 
 
 def _likelihood(stack: Stack, x: Array) -> Local:
     value, gradient, hessian = stack.second_order(x, np.ones(len(x)))
     sound = np.isfinite(hessian.sum(axis=(0, 1)) + gradient.sum(axis=0))
-    values = _or_infinite(np.where(sound, 2 * value, np.inf), x)
+    values = _or_infinite(stack, np.where(sound, 2 * value, np.inf), x)
     return Local(x, values, np.where(sound, gradient, 0.0), np.where(sound, hessian, 0.0))
 
 

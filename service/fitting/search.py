@@ -11,13 +11,15 @@ import numpy as np
 from service.arrays import Array
 from service.fitting import residuals
 from service.fitting.draws import draw
-from service.fitting.levenberg import NEGLIGIBLE_DAMPING, Descended, descend
+from service.fitting.levenberg import NEGLIGIBLE_DAMPING, RUNAWAY, Descended, descend
 from service.fitting.projection import project, rounding
 from service.fitting.stack import Stack
 
 POOL_SIZE = 4
 # For each fit in each round. They shrink towards the least as the rows of all fits together grow.
 CANDIDATES, MIN_CANDIDATES, CANDIDATES_PER_DESCENT, MIN_DESCENTS = 800, 64, 20, 8
+# For each nonlinear parameter or angle. Most models need no more than this first, smaller round.
+FIRST_CANDIDATES = 120
 # Element-operations for the values of one round's candidates, and of all rounds'.
 ROUND_WORK, TOTAL_WORK = 12_000_000, 300_000_000
 # Fits are searched in blocks whose candidates hold about this many numbers, since each has a copy of its data.
@@ -50,7 +52,8 @@ class Pool:
         settled = np.concatenate([found.settled.reshape(-1, len(fits)), self.settled[:, fits]])
         # A likelihood can rise without limit, as when one part of a mixture shrinks on a row. That is no estimate.
         regular = settled & np.isfinite(value)
-        ranked = value if stack.model.observed else np.where(regular | ~regular.any(axis=0), value, np.inf)
+        eligible = np.where(regular.any(axis=0), regular, value > RUNAWAY)
+        ranked = np.where(eligible | bool(stack.model.observed), value, np.inf)
         best = _distinct(stack, ranked, SAME_VALUE)[:POOL_SIZE], np.arange(len(fits))
         self.x[..., fits], self.value[:, fits], self.settled[:, fits] = x[:, *best], ranked[best], settled[best]
 
@@ -77,7 +80,8 @@ def search(stack: Stack, pool: Pool, start: Array, rng: np.random.Generator) -> 
     for number in range(MAX_ROUNDS):
         # A likelihood's Hessian costs more than a Jacobian.
         work = model.work * len(fits) * (1 if model.observed else 2)
-        count = int(np.clip(ROUND_WORK // work, MIN_CANDIDATES, CANDIDATES))
+        most = CANDIDATES if number else min(CANDIDATES, FIRST_CANDIDATES * (len(model.nonlinear) + len(model.angles)))
+        count = int(np.clip(ROUND_WORK // work, MIN_CANDIDATES, most))
         width = max(1, BLOCK_SIZE // (count * (model.rows * len(model.columns) + len(model.nodes))))
         for block in np.split(fits, range(width, len(fits), width)):
             active, before = stack.take(block), pool.value[0, block]
@@ -85,6 +89,7 @@ def search(stack: Stack, pool: Pool, start: Array, rng: np.random.Generator) -> 
             votes = _descend_best(active, pool, block, candidates, rng, 0 if number else 2)
             values = pool.value[0, block]
             improved = values < before - margin(active, values, 1e-3)
+            improved &= pool.settled[0, block] | bool(model.observed)
             idle[block] = np.where(improved & (number > 0), 0, idle[block] + 1)
             going[block] = idle[block] < _patience(active, pool.x[:, 0, block], pool.settled[0, block], votes)
         (fits,) = going.nonzero()
@@ -166,12 +171,13 @@ def _descend_best(stack: Stack, pool: Pool, fits: Array, x: Array, rng: np.rando
     chosen = np.concatenate([np.repeat(np.arange(forced)[:, None], width, axis=1), order[:half], order[lesser]])
     starts = points[:, (chosen * width + columns).ravel()]
     # A likelihood's lowest values may be those of runs with no end, so none is dropped half way.
-    found = descend(repeated(len(chosen)), starts, *((SHORT_STEPS, 1e-5) if is_squares else (LONG_STEPS, 1e-9)))
+    steps, tolerance = (SHORT_STEPS, 1e-5) if is_squares else (LONG_STEPS, 1e-9)
+    found = descend(repeated(len(chosen)), starts, steps, tolerance, races=width * is_squares)
     values = found.value.reshape(-1, width)
     if is_squares:
         chosen = _distinct(stack, values, 1e-3)[: max(descents // 6, 2)]
         starts = found.x[:, (chosen * width + columns).ravel()]
-        found = descend(repeated(len(chosen)), starts, LONG_STEPS, 1e-9, NEGLIGIBLE_DAMPING)
+        found = descend(repeated(len(chosen)), starts, LONG_STEPS, 1e-9, NEGLIGIBLE_DAMPING, races=width)
     pool.add(stack, fits, found)
     best = pool.value[0, fits]
     votes: Array = (np.abs(values - best) <= margin(stack, best, 1e-3)).sum(axis=0)

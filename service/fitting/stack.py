@@ -10,7 +10,7 @@ import numpy as np
 from service.arrays import Array
 from service.fitting.covariance import lengths
 from service.fitting.model import NEW, SCALE, WEIGHT, Model
-from service.formula.graph import Node
+from service.formula.graph import Node, walk
 from service.kernels.compiled import BYTES_PER_CALL, Compiled
 from service.kernels.evaluator import Evaluator, directions
 from service.kernels.fusion import Batch, Varies, schedule
@@ -30,6 +30,7 @@ class Stack:
     data: dict[str, Array]  # by the name of its input
     low: Array
     high: Array
+    barrier: bool = False  # whether a point that breaks an inequality has no value
 
     def __post_init__(self) -> None:
         self.count: int = max([array.shape[-1] for array in self.data.values()])
@@ -39,7 +40,7 @@ class Stack:
         if self.count == 1 == self.low.shape[1]:
             return self
         data = {name: _take(array, fits) for name, array in self.data.items()}
-        return Stack(self.model, data, _take(self.low, fits), _take(self.high, fits))
+        return Stack(self.model, data, _take(self.low, fits), _take(self.high, fits), self.barrier)
 
     def chunks(self, width: int) -> Iterator[tuple["Stack", slice]]:
         step = max(1, CHUNK_ROWS // self.model.rows)
@@ -65,7 +66,7 @@ class Stack:
             array = self.data[node.param]
             columns[node.param] = np.take_along_axis(array, rows[:, None] if array.ndim == 3 else rows, axis=0)
         sampled = self.with_rows(model, columns)
-        read = {node.param for node in model.nodes if node.op == "input"}
+        read = {node.param for node in walk([model.residual, *model.violations]) if node.op == "input"}
         return replace(sampled, data={name: array for name, array in sampled.data.items() if name in read})
 
     def pinned(self, held: Array, x: Array) -> "Stack":
@@ -143,6 +144,10 @@ class Stack:
     def residuals(self, x: Array) -> Array:
         residuals: Array = self.rows("residual", lambda: [self.model.residual], x)[0]
         return residuals
+
+    def violations(self, x: Array) -> Sequence[Array]:
+        """Of the inequalities, and of the equations."""
+        return self.evaluate("violations", lambda: self.model.violations, x)
 
     def with_slopes(self, node: Node, x: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
         """A node's values, and its derivatives with a first axis for the parameters."""
