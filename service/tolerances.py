@@ -1,7 +1,7 @@
 """Every tolerance that a verdict rests on, with its reason. All are relative, so none depends on units.
 
 Curvatures are eigenvalues of the Hessian scaled to a unit diagonal. A method's own parameters, such as the Wolfe
-constants, can change its speed but never a status, and stand in its module.
+constants and its limits on work, stand in its module: they decide where a run ends, never what is said of that point.
 """
 
 # The distance to a minimum that counts as there, if the request names none: six digits.
@@ -29,6 +29,8 @@ IMPRECISE = 1e-3
 RUNAWAY = 1e10
 # A variable that ends a degenerate run this many times as large as it began has run off.
 GROWTH = 1e6
+# A value this near its last has come to rounding; one this near has four digits, and the end is in sight.
+SETTLED, NEARLY_SETTLED = 1e-11, 1e-4
 # Squares of larger numbers overflow, and so a NaN there is no sign of a branch that is not taken.
 HUGE = 1e140
 

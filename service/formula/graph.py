@@ -283,5 +283,6 @@ def walk(roots: Iterable[Node]) -> list[Node]:
             if arg not in seen:
                 seen.add(arg)
                 found.append(arg)
-    budget.check()
+    if len(found) > NODES_BETWEEN_CHECKS:
+        budget.check()
     return sorted(found, key=attrgetter("index"))

@@ -49,7 +49,9 @@ class Scales:
 
         Far from the origin, its size alone would pass a run that has only just set out.
         """
-        way = np.maximum(self.reach, np.abs(minimum - self.start))
+        # A wild step must not widen the allowance, so straying counts only up to the size of the start, if it has one.
+        strayed = np.where(self.start != 0, np.minimum(self.reach, np.abs(self.start)), self.reach)
+        way = np.maximum(strayed, np.abs(minimum - self.start))
         heads_for_zero = np.abs(minimum) <= tolerance**0.5 * np.abs(x)
         allowed: Array = tolerance * np.where(heads_for_zero, way, np.minimum(way, np.abs(x)))
         return allowed

@@ -20,15 +20,18 @@ from service.verdict import at_rest
 from service.verdict.assess import Judge
 from service.verdict.endings import Ending
 from service.verdict.evidence import Evidence, Trail
+from service.verdict.subdifferential import Corner
 from service.verdict.trace import Stop
 
 DEFAULT_STEPS = 10_000
 EXPLORING_STEPS = 500
-# It gives up after this many rounds that gain next to nothing.
-MAX_IDLE_ROUNDS = 20
-# If L-BFGS cannot finish, a matrix of this many variables still can, slowly.
-MAX_RESCUED_VARIABLES = 1000
+# It gives up after this many rounds that do not halve the value, and tries other starts half way there.
+MAX_SLOW_ROUNDS = 30
+MAX_MATRIX_VARIABLES = 1000
 MAX_JACOBIAN_SIZE = 8_000_000
+
+# The message for these is of more use than another start.
+_AT_WALL = (Ending.AT_EDGE, Ending.AT_JUMP)
 
 
 def minimise(
@@ -43,7 +46,9 @@ def minimise(
     """`scales` may say how far each variable has come already. `via` is a first step that was found elsewhere."""
     if problem.constraints:
         return sqp.minimise(problem, start, max_steps, thinning, Judge(problem.exact, explore), scales is None)
-    solver = Auto(problem, start, scales or Scales.at(start), max_steps, tolerance, via)
+    # Even with no time left, a run answers from its start.
+    with budget.overtime():
+        solver = Auto(problem, start, scales or Scales.at(start), max_steps, tolerance, via)
     solver.may_restart = scales is None
     iteration = Iteration(solver, max_steps, thinning)
     iteration.run()
@@ -92,7 +97,7 @@ class Auto(Stream):
             if exact is not self.problem or point.order not in self.orders:
                 with budget.overtime():
                     point = exact.evaluate(point.x, self.orders[-1])
-            self._evidence = Evidence(exact, point, self.scales, self.tolerance or TOLERANCE, self.trail)
+            self._evidence = Evidence(exact, point, self.scales, self.tolerance, self.trail)
         return self._evidence
 
     def _follow(self, points: Iterator[Point]) -> Iterator[Point]:
@@ -107,16 +112,19 @@ class Auto(Stream):
         yield self.problem.evaluate(start, self.orders[0])
         if via is not None:
             yield self.problem.evaluate(via, self.orders[0])
-        # Only the first round may stop at the tolerance; if its end fails the test, later ones go on to rounding.
-        enough, idle = self.tolerance or TOLERANCE, 0
-        while idle < MAX_IDLE_ROUNDS and math.isfinite(value := self.point.value):
-            if (yield from self._descend(enough)):
+        # The first round may stop at the tolerance. If its end fails the test, the others go on to rounding, exactly.
+        if not math.isfinite(self.point.value) or (yield from self._descend(self.tolerance or TOLERANCE)):
+            return
+        self.problem, slow_rounds = self.problem.exact, 0
+        if self.problem.traits.is_quadratic:
+            self._switch_to_matrix()
+        while True:
+            before = self.point.value
+            if (yield from self._descend(0.0)) or slow_rounds == MAX_SLOW_ROUNDS or not (yield from self._escape()):
                 return
-            # Differences can take the run no further.
-            again, self.problem, enough = enough > 0, self.problem.exact, 0.0
-            if not again and not (yield from self._escape()):
-                return
-            idle += not value - self.point.value > TOLERANCE * abs(value) or self.evidence.has_run_off
+            slow_rounds += not before - self.point.value > abs(before) / 2
+            if slow_rounds == MAX_SLOW_ROUNDS // 2:
+                yield from self._restart()
 
     def _descend(self, enough: float) -> Generator[Point, None, bool]:
         """True if it ends on a regular minimum."""
@@ -144,10 +152,12 @@ class Auto(Stream):
             if evidence.is_close and evidence.is_steady:
                 if self.tolerance or self._steps >= self.max_steps or self.problem is not evidence.problem:
                     return True
-                last, settled = newton.finish(evidence)
-                if last:
-                    yield last
-                if settled or not last:
+                last, evidence.is_finished = newton.finish(evidence)
+                if last is evidence.point:
+                    return evidence.is_regular
+                yield last
+                if evidence.is_finished:
+                    # These steps only gained digits inside the bowl that was tested, so its evidence stands.
                     self._evidence = evidence
                     return True
             elif point := newton.step(evidence, gain):
@@ -175,19 +185,25 @@ class Auto(Stream):
             yield from subgradient.descend(problem, self.point, self.scales.corner_size(self.point.x), evidence.noise)
         elif survey.lower is None and (lower := escape.from_nearby(evidence)):
             yield lower
-        if self._steps > steps:
+        # Steps along the edge of a condition gain a little for ever.
+        if self._steps > steps and not (problem.traits.has_jumps and self.evidence.corner is Corner.JUMP):
             return True
-        ending = at_rest.conclude(evidence)
-        if ending.status != "stalled" or ending in (Ending.AT_EDGE, Ending.AT_JUMP):
+        ending = at_rest.conclude(self.evidence)
+        if ending is Ending.STUCK and self._switch_to_matrix():
+            return True
+        return ending.status == "stalled" and ending not in _AT_WALL and (yield from self._restart())
+
+    def _switch_to_matrix(self) -> bool:
+        """Where L-BFGS cannot finish, as on ill-conditioned data, a whole Hessian still can."""
+        if Order.HESSIAN in self.orders or len(self.point.x) > MAX_MATRIX_VARIABLES or self.problem.traits.has_corners:
             return False
-        if self.may_restart:
-            self.may_restart = False
-            if lower := escape.from_other_starts(evidence, self.orders[0]):
-                self.scales = Scales.at(self.scales.start)
-                yield lower
-                return True
-        large = ending is Ending.STUCK and self.orders == [Order.GRADIENT]
-        if large and len(self.point.x) <= MAX_RESCUED_VARIABLES and not problem.traits.has_corners:
-            self.orders, self._evidence = [Order.HESSIAN], None
-            return True
-        return False
+        self.orders, self._evidence = [Order.HESSIAN], None
+        return True
+
+    def _restart(self) -> Generator[Point, None, bool]:
+        lower = self.may_restart and escape.from_other_starts(self.evidence, self.orders[0])
+        self.may_restart = False
+        if lower:
+            self.scales = Scales.at(self.scales.start)
+            yield lower
+        return bool(lower)

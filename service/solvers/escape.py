@@ -15,7 +15,7 @@ from service.verdict.evidence import Evidence
 
 # A degenerate point is tried again from this far off, relative to its size, if a step costs no more than this.
 RESTART_OFFSET, RESTARTS, MAX_RESTART_WORK = 0.03, 6, 20_000
-# Other starts are the given one, with each number multiplied or divided by up to these.
+# Other starts are the origin, and the given one with each number multiplied or divided by up to these.
 RESTART_SPREADS = (2, 10, 100)
 
 
@@ -61,7 +61,7 @@ def from_other_starts(evidence: Evidence, order: Order) -> Point | None:
     """A run that ends on a plateau, or in a valley with no end, may have taken a wrong turn early."""
     start = evidence.scales.start
     pairs = _opposite_pairs(len(start))
-    others = np.where(start == 0, 1.0, start) * np.vstack([spread**pairs for spread in RESTART_SPREADS])
+    others = np.where(start == 0, 1.0, start) * np.vstack([0 * start, *(spread**pairs for spread in RESTART_SPREADS)])
     return min(_lower_ends(evidence, others, order), key=lambda end: end.value, default=None)
 
 

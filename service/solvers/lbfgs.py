@@ -10,7 +10,7 @@ from service.problem import krylov
 from service.problem.problem import Point, Problem
 from service.problem.scales import Scales
 from service.solvers.trust_region import FIRST_RADIUS, Stage
-from service.tolerances import HUGE, RESOLUTION, SLIGHT
+from service.tolerances import HUGE, SETTLED, SLIGHT
 
 STAGE_STEPS = 1000
 MEMORY = 10
@@ -80,7 +80,7 @@ def descend(problem: Problem, point: Point, scales: Scales, tolerance: float) ->
         if 0 < (product := step @ change) < math.inf:
             memory.add(step, change, product)
         extent = max(extent, np.abs(point.x * units).max())
-        shortest = max(RESOLUTION / SLIGHT, SLIGHT * tolerance) * extent
+        shortest = max(SETTLED, SLIGHT * tolerance) * extent
         if np.abs(step * units).max() <= shortest or point.value < -HUGE or extent > HUGE:
             return True
     return False

@@ -14,7 +14,7 @@ from service.solvers import auto
 from service.solvers.history import NO_HISTORY
 from service.solvers.iterate import Run
 from service.solvers.runs import Schedule, Setup, best_of, run_all
-from service.tolerances import RESOLUTION, SLIGHT, TOLERANCE
+from service.tolerances import RESOLUTION, SETTLED, SLIGHT, TOLERANCE
 from service.verdict.assess import of_search
 from service.verdict.endings import Ending
 
@@ -88,16 +88,6 @@ def _near(problem: Problem, centre: Array, half_width: float, count: int, random
     return chosen
 
 
-def _blend(centre: Array, value: float, ends: Array, values: Array) -> Array:
-    """The centre with every one-coordinate change that gained, since such gains often add up."""
-    blend = centre.copy()
-    for end in np.argsort(-values):
-        if values[end] < value:
-            changed = np.abs(ends[:, end] - centre).argmax()
-            blend[changed] = ends[changed, end]
-    return blend
-
-
 def search(problem: Problem, schedule: Schedule, setup: Setup, count: int, seed: int) -> Search:
     box, random = problem.bounds, np.random.default_rng(seed)
     adaptive = (
@@ -126,15 +116,10 @@ def _rough_search(problem: Problem, starts: Array, adaptive: int, random: np.ran
         ends, values = starts[:, :1], problem.objective.value(starts[:, 0])[None]
     with contextlib.suppress(budget.OutOfTimeError):
         ends, values = _rough_descent(problem, starts)
-        blend = None
         for half_width, batch in zip(HALF_WIDTHS, np.array_split(range(adaptive), len(HALF_WIDTHS)), strict=True):
             if len(batch):
-                centre = ends[:, values.argmin()]
-                fresh = _near(problem, centre, half_width, len(batch), random)
-                if blend is not None:
-                    fresh[:, 0] = blend
+                fresh = _near(problem, ends[:, values.argmin()], half_width, len(batch), random)
                 new_ends, new_values = _rough_descent(problem, fresh)
-                blend = _blend(centre, values.min(), new_ends, new_values) if half_width == 1 else None
                 starts, ends = np.hstack([starts, fresh]), np.hstack([ends, new_ends])
                 values = np.append(values, new_values)
     return starts, ends, values
@@ -223,7 +208,7 @@ def _joined(problem: Problem, schedule: Schedule, points: Array, values: Array, 
             higher = np.maximum(values[doubtful], problem.objective.value(point))
             # The golden section, since the midpoint is often a third minimum.
             between = problem.objective.value(point[:, None] + (points[:, doubtful] - point[:, None]) * 0.382)
-            joined[doubtful] = between <= higher + RESOLUTION / SLIGHT * np.abs(higher)
+            joined[doubtful] = between <= higher + SETTLED * np.abs(higher)
     return joined
 
 

@@ -4,6 +4,7 @@ Each variable is measured by the largest size that it has had in the stage, so u
 step leaps across a pole or onto a plateau just because the curvature is slight.
 """
 
+import contextlib
 import math
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -21,8 +22,6 @@ STAGE_STEPS = 100
 FIRST_RADIUS = 0.3
 # Actual over predicted reduction: the thresholds of algorithm 4.1.
 ACCEPTABLE, POOR, GOOD = 1e-4, 0.25, 0.75
-# A whole first step may be this many times the radius.
-MAX_FIRST_STEP = 100
 MAX_CORRECTIONS = 4
 # From this many element-operations on, a Hessian costs as much as several steps without one.
 COSTLY_HESSIAN = 200_000
@@ -97,7 +96,7 @@ def descend(problem: Problem, point: Point, scales: Scales, tolerance: float) ->
                 new = later
         if new:
             yield (point := problem.evaluate(new.x, point.order))
-        elif new := (not count and region.full_step(point, model)) or region.step(point, model, free):
+        elif new := region.step(point, model, free):
             yield (point := new)
         region.scale = np.maximum(region.scale, np.abs(point.x))
         if region.is_at_rest or point.value < -HUGE or region.scale.max() > HUGE:
@@ -127,30 +126,17 @@ class _Region:
         # Squaring the Jacobian is quick, but may lose too many digits.
         if point.jacobian is not None and curvatures[0] < ILL_CONDITIONED * curvatures[-1]:
             jacobian = (point.jacobian if free is None else point.jacobian[free]) * scale[:, None]
-            left, singular, right = np.linalg.svd(jacobian.T, full_matrices=False)
-            singular = np.where(singular > 4 * EPSILON * singular[0], singular, 0.0)[::-1]
-            curvatures, vectors, slopes = 2 * singular**2, right[::-1].T, 2 * singular * (point.residuals @ left)[::-1]
+            # LAPACK's SVD can fail to converge even on a finite matrix.
+            with contextlib.suppress(np.linalg.LinAlgError):
+                left, singular, right = np.linalg.svd(jacobian.T, full_matrices=False)
+                singular = np.where(singular > 4 * EPSILON * singular[0], singular, 0.0)[::-1]
+                curvatures, vectors = 2 * singular**2, right[::-1].T
+                slopes = 2 * singular * (point.residuals @ left)[::-1]
         directions = vectors * scale[:, None]
         if free is not None:
             directions, restricted = np.zeros((len(free), len(slopes))), directions
             directions[free] = restricted
         return _Model(curvatures.tolist(), directions, slopes.tolist())
-
-    def full_step(self, point: Point, model: _Model) -> Point | None:
-        """A function that is nearly quadratic need not creep: take Newton's step whole, if it gains as predicted."""
-        problem = self.problem
-        step = [-s / c for c, s in zip(model.curvatures, model.slopes, strict=True)] if model.curvatures[0] > 0 else []
-        if not self.radius < math.hypot(*step) < MAX_FIRST_STEP * self.radius:
-            return None
-        trial = point.x + model.directions @ step
-        if not problem.bounds.holds(trial) or problem.crosses_pole(point, trial):
-            return None
-        new, predicted = problem.evaluate(trial, point.order), model.predicted_reduction(step)
-        if not problem.has_model(new) or not abs(point.value - new.value - predicted) < POOR * predicted:
-            return None
-        # The value alone can agree by chance, as when the step lands on a plateau.
-        assert new.hessian is not None and point.hessian is not None
-        return new if (np.abs(np.log2(new.hessian.diagonal() / point.hessian.diagonal())) < 1).all() else None
 
     def step(self, point: Point, model: _Model, free: Array | None) -> Point | None:
         """Shrink the region until a step is accepted, or the stage comes to rest."""

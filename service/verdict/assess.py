@@ -139,10 +139,11 @@ class Judge:
             return Ending.MINIMUM if gain <= 0 or (np.abs(way) <= allowed).all() else Ending.ON_THE_WAY
         if not gain > rounding:
             return ending if ending.status == "stalled" else Ending.STUCK
-        # Far out on a tail the slope rounds to zero too, but the value then falls at most in proportion.
-        move = way * min(1.0, SLIGHT / np.abs(way / scales.size(x)).max())
-        near, far = (here.value - objective.value(self.problem.bounds.clip(x + part * move)) for part in (0.5, 1))
-        return Ending.SADDLE if far > 3 * near or (far and self.problem.traits.has_corners) else Ending.FLAT
+        # Far out on a tail the slope rounds to zero too. Only a level point bends away, and alike on both sides.
+        move = way * min(1.0, SLIGHT / np.abs(way / np.maximum(scales.size(x), scales.extent)).max())
+        back, half, whole = (here.value - objective.value(x + part * move) for part in (-1, 0.5, 1))
+        bends = whole > 3 * half and not 2 * abs(back) < whole
+        return Ending.SADDLE if bends or (whole and self.problem.traits.has_corners) else Ending.FLAT
 
     def _failure(self, trace: Trace, run: int) -> Ending:
         budget.check()

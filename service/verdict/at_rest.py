@@ -4,7 +4,6 @@ import numpy as np
 
 from service.problem.curvature import unused
 from service.tolerances import (
-    GROWTH,
     ILL_CONDITIONED,
     IMPRECISE,
     NEGATIVE_CURVATURE,
@@ -20,6 +19,8 @@ from service.verdict.subdifferential import Corner
 
 
 def conclude(evidence: Evidence) -> Ending:
+    if evidence.is_proven:
+        return Ending.MINIMUM
     if evidence.is_regular:
         return Ending.IMPRECISE if _is_imprecise(evidence) else Ending.MINIMUM
     if evidence.survey.endless:
@@ -42,17 +43,17 @@ def _degenerate(evidence: Evidence) -> Ending:
     least = evidence.curvature.least[0]
     if evidence.survey.at_edge:
         return Ending.AT_EDGE
+    if traits.has_jumps and evidence.corner is Corner.JUMP:
+        return Ending.AT_JUMP
     # A subnormal number has only run out of floats.
     if evidence.survey.lower is not None or ((x != 0) & (np.abs(x) < np.finfo(float).tiny)).any():
         return Ending.STUCK
     # On a bound, a direction that curves down may lead only out of the box.
     curves_up = least > -NEGATIVE_CURVATURE or ((x == bounds.low) | (x == bounds.high)).any()
     stationary = curves_up and evidence.is_stationary
-    if traits.has_jumps and evidence.corner is Corner.JUMP and not _is_level_bottom(evidence):
-        return Ending.AT_JUMP
     if not stationary and evidence.corner is not Corner.MINIMUM:
         return Ending.STUCK
-    if _still_falls(evidence):
+    if stationary and _floor_slopes(evidence):
         return Ending.STUCK
     if stationary and _is_imprecise(evidence):
         return Ending.STUCK if evidence.has_run_off else Ending.IMPRECISE
@@ -63,11 +64,6 @@ def _degenerate(evidence: Evidence) -> Ending:
     if attained or least > UNCOUPLED or len(x) == 1 or not (evidence.has_run_off or evidence.trail.has_plunged()):
         return Ending.MINIMUM
     return Ending.STUCK
-
-
-def _is_level_bottom(evidence: Evidence) -> bool:
-    """Whether the piece that holds the point has its own minimum there, so that no edge can offer more."""
-    return bool(evidence.curvature.least[0] > UNCOUPLED and evidence.is_close)
 
 
 def _is_on_plateau(evidence: Evidence) -> bool:
@@ -82,18 +78,15 @@ def _is_on_plateau(evidence: Evidence) -> bool:
     return bool((survey.rises == 1).any() or level.any())
 
 
-def _still_falls(evidence: Evidence) -> bool:
-    """Far down a valley with no end, rounding stops every step; but the floor still slopes, or rounding is all."""
-    objective, start, found = evidence.problem.objective, evidence.scales.start, evidence.curvature
-    fall, noise = objective.value(start) - evidence.point.value, evidence.grain
-    if noise > IMPRECISE * fall > 0 and noise > GROWTH * objective.rounding_error(start):
-        return True
-    if not (found.is_dense and evidence.is_stationary):
+def _floor_slopes(evidence: Evidence) -> bool:
+    """Far down a valley with no end, rounding stops every step, but the slope along the valley remains."""
+    found = evidence.curvature
+    if evidence.problem.objective.residual_count or not found.is_dense:
         return False
     level = found.directions[:, np.abs(found.eigenvalues[:, 0]) <= NULL_CURVATURE, 0]
     slope = np.abs(np.where(found.held, 0.0, found.gradient)[:, 0] @ level).sum()
     size = np.abs(found.stiffness * found.x * ~found.flat).max()
-    return bool(slope * size > SLIGHT * abs(evidence.point.value) + SIGNIFICANT * noise)
+    return bool(slope * size > SLIGHT * abs(evidence.point.value) + SIGNIFICANT * evidence.noise)
 
 
 def _is_imprecise(evidence: Evidence) -> bool:
@@ -101,11 +94,11 @@ def _is_imprecise(evidence: Evidence) -> bool:
     eigenvalues, value = np.abs(evidence.curvature.eigenvalues[:, 0]), evidence.point.value
     if eigenvalues.min() > ILL_CONDITIONED:
         return False
-    noise, null = evidence.grain, eigenvalues <= NULL_CURVATURE
-    # An exact fit is all noise too, but far below the value at the origin, which is the size of the data.
-    if abs(value) <= SIGNIFICANT * noise:
+    grain, null = evidence.grain, eigenvalues <= NULL_CURVATURE
+    if abs(value) <= SIGNIFICANT * grain:
+        # An exact fit is all rounding too, but far below the value at the origin, which is the size of the data.
         objective, origin = evidence.problem.objective, np.zeros(len(evidence.point.x))
-        if not SIGNIFICANT * objective.rounding_error(origin) < abs(objective.value(origin)) < RUNAWAY * noise:
-            return False
+        size = np.fmax(abs(objective.value(origin)), 0 if evidence.problem.traits.is_quadratic else -value)
+        return bool(SIGNIFICANT * objective.rounding_error(origin) < size < RUNAWAY * grain)
     # A redundant variable leaves a gap below the other curvatures. Powers of dates fall off steadily.
-    return noise > IMPRECISE * abs(value) or bool(null.any() and (eigenvalues[~null] < ILL_CONDITIONED).any())
+    return grain > IMPRECISE * abs(value) or bool(null.any() and (eigenvalues[~null] < ILL_CONDITIONED).any())

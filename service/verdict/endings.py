@@ -25,7 +25,7 @@ class Ending(Enum):
         "max_steps",
         "The steps ran out. Mini-batches keep a run moving round a {minimum}; to settle on it, let lr decay.",
     )
-    ZIGZAGGING = "max_steps", "Each step jumps across the {minimum}, and gets only a little closer. Lower lr."
+    ZIGZAGGING = "max_steps", "Each step overshoots and turns back, so the run gets only a little closer. Lower lr."
     CRAWLING = "max_steps", "The rate is so small that the point barely moved. Raise lr."
     CLIMBED = "max_steps", "The run ended at a worse value than it began with: its steps overshoot. Lower lr."
     NEWTON_CLIMBED = (

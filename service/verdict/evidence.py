@@ -13,7 +13,7 @@ from service.problem import curvature
 from service.problem.curvature import Curvature
 from service.problem.problem import Order, Point, Problem
 from service.problem.scales import Scales
-from service.tolerances import GROWTH, NULL_CURVATURE, RESOLUTION, RUNAWAY, SIGNIFICANT, SLIGHT
+from service.tolerances import GROWTH, NEARLY_SETTLED, NULL_CURVATURE, RUNAWAY, SETTLED, SIGNIFICANT, SLIGHT, TOLERANCE
 from service.verdict import optimality, probes, subdifferential
 
 # Past this many rows a trail is thinned, and past this many variables a row holds only the largest.
@@ -37,18 +37,21 @@ class Trail:
         return self._rows[-1][0] < -RUNAWAY * max(abs(value) for value, _ in self._rows[:2])
 
     def has_run_off(self, can_saturate: bool) -> bool:
-        """Whether a variable kept growing after the value had settled, as in a valley with no end.
-
-        A function that can saturate may also have been left far out on a plateau by one long step.
-        """
+        """Whether a variable is on its way to infinity, as in a valley with no end."""
         values, sizes = (np.array(column) for column in zip(*self._rows, strict=True))
-        now, left = sizes[-1], values - values[-1]
-        growth = now / sizes[(sizes > 0).argmax(axis=0), np.arange(len(now))]
-        # It grew a little after the value came to rounding; or hugely, and in part while that kept four digits.
-        exact, rough = ((left <= share * abs(values[-1])).argmax() for share in (RESOLUTION / SLIGHT, SLIGHT**2))
-        creeping = (exact < len(values) - 2) & (sizes[exact] > 0) & (now > (1 + SLIGHT) * sizes[exact])
-        grown = (growth > GROWTH) & can_saturate | (growth**2 > GROWTH) & (now > SIGNIFICANT * sizes[rough])
-        return bool(((creeping | grown) & (SIGNIFICANT * now >= sizes.max(axis=0))).any())
+        now, first = sizes[-1], sizes[(sizes > 0).argmax(axis=0), np.arange(sizes.shape[1])]
+
+        def size_when_settled(share: float) -> Array:
+            step = (values - values[-1] <= share * abs(values[-1])).argmax()
+            return np.where((step < len(values) - 2) & (sizes[step] > 0), sizes[step], np.inf)
+
+        # It still grew when the value had come to rounding.
+        creeping = now > (1 + SLIGHT) * size_when_settled(SETTLED)
+        # Rounding may stop it sooner: then it grew a thousandfold, and severalfold while the value kept four digits.
+        receding = (now**2 > GROWTH * first**2) & (now > SIGNIFICANT * size_when_settled(NEARLY_SETTLED))
+        # One long step can land far out on a plateau.
+        stranded = can_saturate & (sizes[0] > 0) & (now > GROWTH * first)
+        return bool(((creeping | receding | stranded) & (SIGNIFICANT * now >= sizes.max(axis=0))).any())
 
 
 @dataclass
@@ -56,8 +59,11 @@ class Evidence:
     problem: Problem  # with exact derivatives
     point: Point  # with a Hessian, if the problem is small enough for one
     scales: Scales
-    tolerance: float
+    tolerance: float | None  # None asks for every digit
     trail: Trail
+    # Set by the solver: Newton's steps went on from this regular minimum to rounding, or multipliers prove a corner.
+    is_finished: bool = False
+    is_proven: bool = False
 
     @functools.cached_property
     def curvature(self) -> Curvature:
@@ -65,7 +71,7 @@ class Evidence:
 
     @functools.cached_property
     def is_close(self) -> bool:
-        return bool(optimality.distance(self.curvature, self.scales[None], self.tolerance)[0] <= 1)
+        return bool(optimality.distance(self.curvature, self.scales[None], self.tolerance or TOLERANCE)[0] <= 1)
 
     @functools.cached_property
     def response(self) -> Array:
@@ -102,7 +108,8 @@ class Evidence:
     @property
     def is_regular(self) -> bool:
         """In a steady bowl, and as near its bottom as was asked, or as rounding allows."""
-        return (self.is_close or self.is_stationary) and self.is_steady
+        is_near = self.is_finished or (self.tolerance and self.is_close) or self.is_stationary
+        return bool(is_near) and self.is_steady
 
     @property
     def has_run_off(self) -> bool:

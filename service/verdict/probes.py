@@ -52,7 +52,7 @@ def walk(problem: Problem, x: Array, value: Array | float, ways: Array, noise: A
     """Go up the ladder from x, which is one column or one for each way."""
     (n, count), x = ways.shape, np.broadcast_to(x, ways.shape)
     # Where values are costly, every third rung will do.
-    ladder = LADDER if problem.objective.work * SIGNIFICANT < RUNG_WORK else np.union1d(LADDER[::3], [1])
+    ladder = LADDER if problem.objective.work * ways.shape[1] < 2 * RUNG_WORK else np.union1d(LADDER[::3], [1])
     values = np.full((len(ladder) + 1, count), np.inf)
     values[0], inside, noise = value, np.zeros(values.shape, bool), np.broadcast_to(noise, count)
     walking, done = np.arange(count), 0

@@ -6,7 +6,7 @@ from service.arrays import Array
 from service.kernels.stepping import Block
 from service.problem.scales import Scales
 
-# The first steps show how far each variable strays. The last show whether a run grows or swings.
+# The first steps show how far each variable strays on the way down. The last show whether a run grows or swings.
 HEAD, TAIL, TAIL_POINTS = 8, 32, 4
 
 
@@ -47,7 +47,9 @@ class Trace:
         self.stop[~sound], self.beyond[:, ~sound] = Stop.NOT_FINITE, self.x[:, ~sound]
 
     def extend_head(self, block: Block, first: int) -> None:
-        self.scales.reach = np.fmax(self.scales.reach, np.fmax.reduce(np.abs(block.x[: HEAD - first] - self.start_x)))
+        rows = slice(HEAD - first)
+        strayed = np.where((block.values[rows] <= self.start_value)[:, None], np.abs(block.x[rows] - self.start_x), 0)
+        self.scales.reach = np.fmax(self.scales.reach, np.fmax.reduce(strayed))
         if first <= 1 < first + len(block.values):
             self.second_value = block.values[1 - first]
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from service.arrays import Array
 from service.problem.problem import Problem
-from service.tolerances import GROWTH, IMPRECISE, RESOLUTION, RUNAWAY, SIGNIFICANT, SLIGHT
+from service.tolerances import GROWTH, NEARLY_SETTLED, RESOLUTION, RUNAWAY, SIGNIFICANT, SLIGHT
 from service.verdict import probes
 from service.verdict.endings import Ending
 from service.verdict.trace import TAIL_POINTS, Trace
@@ -41,9 +41,9 @@ def describe(problem: Problem, trace: Trace, runs: Array) -> list[Ending]:
         lengths = (moves * moves).sum(axis=1)
         turning = ((moves[1:] * moves[:-1]).sum(axis=1) < 0).all(axis=0)
         lengthening = (lengths[1:] > lengths[:-1]).all(axis=0) | (lengths[-1] == np.inf)
-        growing = lengthening & rises[-1] & (last >= values.max(axis=0)) & (norms[-1] > norms[-3]) & (last > first)
+        growing = lengthening & rises[-1] & (last >= values.max(axis=0)) & (last > first)
         # One long rise may be momentum's overshoot; to swing, the value must turn upward several times.
-        swinging = turning | ((rises[1:] & ~rises[:-1]).sum(axis=0) >= len(moves))
+        swinging = (turning & (2 * lengths[-1] > lengths[-2])) | ((rises[1:] & ~rises[:-1]).sum(axis=0) >= len(moves))
         gaining = _is_gaining(values, np.abs((trace.gradient[:, runs] * moves[-1]).sum(axis=0)))
         first_change = np.abs(trace.second_value[runs] - first)
         signs = {
@@ -72,7 +72,7 @@ def _is_gaining(values: Array, swing: Array) -> Array:
     half = len(values) // 2
     earlier, later = values[-2 * half : -half], values[-half:]
     gain = np.maximum(earlier.min(axis=0) - later.min(axis=0), earlier.max(axis=0) - later.max(axis=0))
-    gaining: Array = gain > np.ptp(values, axis=0) / SIGNIFICANT + IMPRECISE * swing * SLIGHT * half
+    gaining: Array = gain > np.ptp(values[-2 * half :], axis=0) / SIGNIFICANT + NEARLY_SETTLED * swing
     return gaining
 
 
@@ -80,6 +80,8 @@ def _has_barely_moved(problem: Problem, trace: Trace, runs: Array) -> Array:
     """The slope is all but unchanged, and a hundred times the whole run would still go downhill."""
     start, slope = trace.start_x[:, runs], trace.start_gradient[:, runs]
     barely: Array = np.abs(trace.gradient[:, runs] - slope).max(axis=0) < SLIGHT * np.abs(slope).max(axis=0)
+    # A swing can come back to the slope that it began with.
+    barely &= (np.abs(trace.x - trace.tail_x[-2]) <= np.abs(trace.x - trace.start_x)).all(axis=0)[runs]
     if barely.any():
         moved = (trace.x[:, runs] - start)[:, barely]
         ahead = problem.objective.first_order(start[:, barely] + moved / SLIGHT)[1]

@@ -37,7 +37,7 @@ def test_logistic_regression_finds_the_root_of_its_score_in_any_units(service, s
     np.testing.assert_allclose(found * np.append(units, 1), expected, rtol=1e-9)
 
 
-def test_most_steps_go_without_a_dear_hessian(service, monkeypatch):
+def test_most_steps_go_without_a_costly_hessian(service, monkeypatch):
     calls, second_order = [], Objective.second_order
     monkeypatch.setattr(Objective, "second_order", lambda *arguments: calls.append(1) or second_order(*arguments))
     _, answer = fit_logistic(service, *classes(0))
@@ -69,6 +69,27 @@ def test_a_slope_with_no_curvature_is_followed_on_long_data(service):
     data = {"X": features.tolist(), "y": (features @ np.arange(1, 7)).tolist()}
     answer = service.descent("norm(y - X @ w)", [0] * 6, data=data, step_num=100)
     assert (answer["status"], answer["x"]) == ("converged", pytest.approx(np.arange(1, 7)))
+
+
+def test_ill_conditioned_least_squares_in_many_variables_end_on_a_matrix(service):
+    random = np.random.default_rng(0)
+    left, right = (np.linalg.qr(random.normal(size=(rows, 130)))[0] for rows in (200, 130))
+    features, targets = left * np.logspace(0, -6, 130) @ right, random.normal(size=200)
+    data = {"X": features.tolist(), "y": targets.tolist()}
+    answer = service.descent("sum((X @ w - y)^2)", [0] * 130, data=data, history_every=0)
+    assert (answer["status"], answer["value"]) == ("converged", pytest.approx(np.linalg.lstsq(features, targets)[1][0]))
+
+
+def test_units_cost_the_limited_memory_method_no_steps(service):
+    units = 10 ** np.random.default_rng(0).uniform(-4, 4, 300)
+    answer = service.descent("sum(cosh(x/units - 1))", [0] * 300, data={"units": units.tolist()}, step_num=100)
+    assert (answer["status"], answer["x"]) == ("converged", pytest.approx(units))
+
+
+def test_powell_s_singular_function_converges_in_many_variables(service):
+    start = {"a": [3] * 10, "b": [-1] * 10, "c": [0] * 10, "d": [1] * 10}
+    answer = service.descent("sum((a + 10b)^2 + 5*(c - d)^2 + (b - 2c)^4 + 10*(a - d)^4)", start)
+    assert (answer["status"], answer["value"]) == ("converged", pytest.approx(0, abs=1e-30))
 
 
 def test_a_fit_to_long_data_matches_least_squares(service):

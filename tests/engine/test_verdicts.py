@@ -40,6 +40,7 @@ def test_a_run_that_starts_on_a_rounded_minimum_has_arrived(service):
         ("where(x + 2y >= 4, x^2 + y^2, 1e6)", [4, 1]),
         ("where(x^2 + y^2 <= 1, x + 2y, 10)", [0.5, 0]),
         ("-(2x + 3y)*(x + y <= 5)*(y <= 3)", [1, 0.5]),
+        ("(x - 2000)^2 + y^2 + 100*(x - 2000 + 2y < 5)", [2004, 4]),
         ("x^2 + y^2 + 100*(x + y < 1)", [3, 0]),
     ],
 )
@@ -65,18 +66,29 @@ def polynomial_fit(service, t, degree, start):
     return service.descent(f"sum((y - ({model}))^2)", point, data=data), least
 
 
-@pytest.mark.parametrize("start", [0, 1])
+@pytest.mark.parametrize("start", [0, 0.1, 1, 10])
 @pytest.mark.parametrize(("t", "degree"), [(YEARS, 2), (YEARS, 3), (YEARS, 4), (DAY, 1), (DAY, 2)])
 def test_a_polynomial_in_dates_is_fitted_where_float64_holds_it(service, t, degree, start):
     answer, least = polynomial_fit(service, t, degree, start)
     assert (answer["status"], answer["value"]) == ("converged", pytest.approx(least, rel=1e-4))
 
 
-@pytest.mark.parametrize("start", [0, 1])
+@pytest.mark.parametrize("start", [0, 0.1, 1, 10])
 @pytest.mark.parametrize(("t", "degree"), [(YEARS, 8), (DAY, 3), (DAY, 5), (1_700_000_000 + np.arange(12), 2)])
 def test_a_polynomial_beyond_float64_stalls_with_the_advice_to_centre(service, t, degree, start):
     answer, _ = polynomial_fit(service, t, degree, start)
     assert (answer["status"], "Centre" in answer["message"], "/fit" in answer["message"]) == ("stalled", True, True)
+
+
+def test_a_quartic_far_from_the_origin_is_followed_to_its_minimum(service):
+    answer = service.descent("sum((t - m)^4)", {"m": 0}, data={"t": DAY[:3].tolist()})
+    assert (answer["status"], answer["x"]["m"]) == ("converged", pytest.approx(DAY[1], abs=1e-3))
+
+
+@pytest.mark.parametrize("start", [[4e4, 3e3, 5e6], [1e9, 1e9, 1], [-7e5, 20, 3e7]])
+@pytest.mark.parametrize("text", ["x + (x - y)^4 + (y - z)^4", "x - y + (x + y + z)^6"])
+def test_a_valley_that_falls_for_ever_is_no_minimum_from_a_large_start(service, text, start):
+    assert service.descent(text, start, history_every=0)["status"] != "converged"
 
 
 def test_a_redundant_column_is_no_loss_of_precision(service):
@@ -115,6 +127,9 @@ def test_a_peak_that_the_data_do_not_see_is_no_minimum(service, seed):
         ("oscillating", "no closer", "x^2 + y^2", [2, -1], {"optimizer": "rmsprop", "lr": 0.05, "step_num": 8000}),
         ("diverged", "farther away", "(x - 1e8)^2", 1e8 + 1, {"lr": 1.02}),
         ("diverged", "farther away", "sqrt(1 + x^2)", 1.5, {"optimizer": "newton", "step_num": 3}),
+        ("saddle", "slope is zero", "x^2 - y^2", [1, 0.01], {"optimizer": "newton", "lr": 1.1, "step_num": 30}),
+        ("max_steps", "a little closer", "-exp(-x^2 - y^2)", [1, 0.5], {"lr": 1.1}),
+        ("max_steps", "steps ran out", "x + y^2", [1, 1], {"lr": 1, "step_num": 2}),
         ("stalled", "flat", "1/x", 1e250, {"lr": 1}),
     ],
 )
@@ -149,7 +164,7 @@ def test_a_search_says_when_its_list_is_cut(service):
 
 @pytest.mark.parametrize("settings", [{"lr": 1e-9, "step_num": 10**7, "time_limit": 0.05}, {"time_limit": 1e-6}])
 def test_a_search_out_of_time_keeps_a_history(service, settings):
-    answer = service.descent("(x^2 - 1)^2", 2, starts=500, bounds={"x": [-3, 3]}, **settings)
+    answer = service.descent(f"(x^2 - 1)^2 + {len(settings)}.25", 2, starts=500, bounds={"x": [-3, 3]}, **settings)
     assert answer["status"] == "time_limit"
     history = answer["history"]
     assert (history["step"][0], history["step"][-1], history["x"][-1]) == (0, answer["steps"], answer["x"])
