@@ -18,6 +18,8 @@ LARGEST = [
     "order 10 at 2 million points",
     "`auto` on 2 million variables",
     "20 long names in 10,000 `runs`",
+    "a fit of a million rows",
+    "a joint fit of 10,000 groups",
 ]
 
 
