@@ -51,7 +51,7 @@ def finish(evidence: Evidence) -> tuple[Point, bool]:
     while True:
         slope = np.where(free, point.gradient, 0.0)
         move = move if inverse is None else -inverse @ slope
-        gain = abs(slope @ move) / 2
+        gain = abs(float(slope @ move)) / 2
         if (np.abs(move) <= 2 * EPSILON * np.abs(point.x)).all():
             return point, True
         if not gain < last_gain / 4:
