@@ -13,6 +13,7 @@ import orjson
 
 from benchmarks.safety.load import SMALL, is_right_for_small, repeat
 from benchmarks.safety.requests import FORM_TYPE, HOSTILE
+from benchmarks.safety.training import TRAINING
 from benchmarks.server import HOST, PATIENCE_SECONDS, Reply, Server, encode, serve
 from benchmarks.table import print_header, print_row
 
@@ -72,7 +73,7 @@ def next_request(server: Server) -> str:
 
 def main(*words: str) -> None:
     print_header("Request", "Reply", "Bytes", "Seconds", "Peak MB", "Slowest `/health`", "Next request")
-    for name, (path, make) in (HOSTILE | {"an endless chunked body": ("/descent", lambda: None)}).items():
+    for name, (path, make) in (HOSTILE | TRAINING | {"an endless chunked body": ("/descent", lambda: None)}).items():
         if words and not any(word in name for word in words):
             continue
         with capped_worker() as server:
