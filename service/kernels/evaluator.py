@@ -90,7 +90,9 @@ class Routine:
         compiled, count = self._compiled, out.size // self.size
         cost = compiled.memo((self._key, "cost"), self._estimate)
         calls = 1 if compiled.all_scalars else self.expected_calls
-        if cost.elements * count * calls * kernel.SAVED_SECONDS < cost.compile_seconds or not cost.fits:
+        # A plan also copies its results into one vector.
+        saved = (cost.elements + self.size) * count * calls * kernel.SAVED_SECONDS
+        if saved < cost.compile_seconds or not cost.fits:
             return False
         ranks = x.ndim, 0 if direction is None else direction.ndim
         if ranks not in self._calls:

@@ -220,6 +220,21 @@ def test_long_arrays_are_compiled_unless_the_setting_forbids_it(service, codes, 
     assert bool(codes) == allowed
 
 
+def test_a_host_that_forbids_executable_memory_is_served_by_numexpr(service, codes, monkeypatch):
+    def forbid():
+        raise OSError
+
+    monkeypatch.setattr("llvmlite.binding.check_jit_execution", forbid)
+    monkeypatch.setattr(machine, "_detect", machine._detect.__wrapped__)
+    assert service.descent("x^2", 1, lr=0.001, step_num=2000)["x"] == pytest.approx(0.998**2000)
+    assert not codes
+
+
+def test_an_array_that_does_not_fit_never_reaches_the_code(both):
+    with pytest.raises(ValueError, match="does not fit"):
+        both("sum(v)", {"v": np.ones(9)}, {}, lambda objective: objective.value(np.ones(8)))
+
+
 def test_short_work_is_not_compiled(service, codes):
     service.gradient(**LONG | {"data": {"t": [1, 2, 3]}})
     assert not codes

@@ -33,8 +33,8 @@ COMPILE_SECONDS, COMPILE_OPERATION_SECONDS = 2e-3, 5e-5
 OPTIMISING, OPTIMISED_SAVING = 3, 0.2
 # Measured, for one number in a vector: arithmetic, a function of the C library, any other, and a term of a product.
 ARITHMETIC_SECONDS, FUNCTION_SECONDS, SPECIAL_SECONDS, PRODUCT_SECONDS = 1e-10, 1.5e-9, 5e-8, 5e-11
-# What machine code saves over numexpr on an element-wise result.
-SAVED_SECONDS = 4e-10
+# What machine code saves over numexpr on an element-wise result, and how many of those a function counts as.
+SAVED_SECONDS, FUNCTION_ELEMENTS = 4e-10, 5
 # A narrower batch would leave most lanes idle.
 MIN_LANES = 4
 # An engine with its pages of code and constants, and the text and code of an instruction.
@@ -75,7 +75,7 @@ def estimate(operands: Operands, outputs: int, data: Sequence[Node]) -> Cost:
                 seconds += max(size, args[0].size) * ARITHMETIC_SECONDS
             else:
                 seconds += size * (FUNCTION_SECONDS if node.op in C_FUNCTIONS else SPECIAL_SECONDS)
-            elements += size
+            elements += size * (FUNCTION_ELEMENTS if node.op in C_FUNCTIONS else 1)
     return Cost(operations, elements, seconds, widest)
 
 
