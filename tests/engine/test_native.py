@@ -6,7 +6,10 @@ import itertools
 import math
 import platform
 import random
+import subprocess
+import sys
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -233,6 +236,11 @@ def test_a_host_that_forbids_executable_memory_is_served_by_numexpr(service, cod
 def test_an_array_that_does_not_fit_never_reaches_the_code(both):
     with pytest.raises(ValueError, match="does not fit"):
         both("sum(v)", {"v": np.ones(9)}, {}, lambda objective: objective.value(np.ones(8)))
+
+
+def test_the_first_kernel_of_a_process_finds_the_c_library():
+    code = "from service.kernels.native import machine; machine.host(); assert machine.symbol('sin')"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
 
 
 def test_short_work_is_not_compiled(service, codes):

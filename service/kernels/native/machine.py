@@ -40,6 +40,8 @@ def _detect() -> Host | None:
         llvm.check_jit_execution()
     except OSError:
         return None
+    # LLVM sees the functions of the process only once an engine has been made.
+    _loader().close()
     features = llvm.get_host_cpu_features()
     choices = (("avx512f", 8, "eN8"), ("avx2", 4, "dN4"), ("sse2", 2, "bN2"))
     width, abi = next(((width, abi) for feature, width, abi in choices if features.get(feature)), (2, ""))
@@ -61,6 +63,15 @@ def _target() -> Any:
     return _llvm().Target.from_triple(_llvm().get_process_triple())
 
 
+def _loader() -> Any:
+    """An engine cannot be made without a module, but then serves to load compiled code."""
+    llvm = _llvm()
+    with llvm.create_context() as context, llvm.parse_assembly("", context) as empty:
+        engine = llvm.create_mcjit_compiler(empty, _target().create_target_machine(opt=0, jit=True))
+        engine.remove_module(empty)
+    return engine
+
+
 @functools.cache
 def _compiler(host: Host, optimised: bool) -> Any:
     """Shared, since its first use costs more than a kernel does. llvmlite locks around each call."""
@@ -73,13 +84,9 @@ class Code:
     def __init__(self, text: str, host: Host, optimised: bool):
         llvm = _llvm()
         # A context keeps every constant that it has seen, and an engine all its code, so neither is shared.
-        with llvm.create_context() as context:
-            with llvm.parse_assembly(text, context) as module:
-                image = _compiler(host, optimised).emit_object(module)
-            # An engine cannot be made without a module, but then serves as a bare loader.
-            with llvm.parse_assembly("", context) as empty:
-                self._engine = llvm.create_mcjit_compiler(empty, _target().create_target_machine(opt=0, jit=True))
-                self._engine.remove_module(empty)
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            image = _compiler(host, optimised).emit_object(module)
+        self._engine = _loader()
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(image))
         self._engine.finalize_object()
         self.call = _SIGNATURE(self._engine.get_function_address("kernel"))
