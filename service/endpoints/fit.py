@@ -12,6 +12,7 @@ from service.endpoints import constraints
 from service.endpoints.binding import bind_texts
 from service.endpoints.fit_answer import write_result
 from service.endpoints.fit_checks import (
+    Stacking,
     advising_on_vectors,
     check_formulas,
     refuse_conflicts,
@@ -59,13 +60,13 @@ def fit(request: FitRequest) -> Iterator[FitResult]:
         ):
             layout = evaluator.compiled.layout
             weights = root_weights(request, data, evaluator)
-            can_pad = check_formulas(request, data, evaluator)
+            stacking = check_formulas(request, data, evaluator)
         method = _method(request, layout, point)
         new_rows = read_new_rows(request, data)
         stacks = []
         bounds = read_bounds(request.bounds, layout)
         free = int((bounds.low < bounds.high).sum())
-        for groups, rows, real in _batches(request, data, weights, layout, can_pad, free):
+        for groups, rows, real in _batches(request, data, weights, layout, stacking, free):
             source = borrowed.enter_context(bind_texts(texts, _arrays(data, rows[:, 0]), point, "/start")).compiled
             stacks.append((groups, rows, _stack(request, data, source, bounds, rows, weights[rows] * real)))
         if request.time_limit:
@@ -131,7 +132,7 @@ def _method(request: FitRequest, layout: Layout, point: dict[str, Array]) -> Met
 
 
 def _batches(
-    request: FitRequest, data: Data, weights: Array, layout: Layout, can_pad: bool, least: int
+    request: FitRequest, data: Data, weights: Array, layout: Layout, stacking: Stacking, least: int
 ) -> Iterator[tuple[Array, Array, Array]]:
     """Groups that are fitted side by side; their rows in the table, as (row, group); and which are not padding.
 
@@ -150,8 +151,9 @@ def _batches(
         raise RequestError("no_rows", f"No group has as many rows as the model has parameters, {least}.", "/by")
     while left.any():
         longest = int(sizes[left].max())
-        shortest = 1 if request.shared else math.ceil(longest / MAX_PADDING) if can_pad else longest
+        shortest = 1 if request.shared else math.ceil(longest / MAX_PADDING) if stacking == "any" else longest
         (groups,) = (left & (sizes >= shortest)).nonzero()
+        groups = groups[:1] if stacking == "none" else groups
         enforce("max_array_size", longest * len(groups) * layout.size, "/by", "Send fewer or more even groups.")
         left[groups], places = False, np.arange(longest)[:, None]
         yield groups, used[firsts[groups] + places % sizes[groups]], places < sizes[groups]

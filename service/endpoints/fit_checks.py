@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from service.formula.graph import Node, describe_shape, walk
 from service.kernels.evaluator import Evaluator
 from service.kernels.faults import find_fault
 from service.limits import enforce
+
+Stacking = Literal["any", "equally long", "none"]
 
 
 def refuse_conflicts(request: FitRequest) -> None:
@@ -80,8 +83,8 @@ def root_weights(request: FitRequest, data: Data, evaluator: Evaluator) -> Array
     return weights
 
 
-def check_formulas(request: FitRequest, data: Data, evaluator: Evaluator) -> bool:
-    """Returns whether groups of different lengths can be laid side by side."""
+def check_formulas(request: FitRequest, data: Data, evaluator: Evaluator) -> Stacking:
+    """Returns which groups can be laid side by side."""
     compiled, rows = evaluator.compiled, int(data.complete.sum())
     (pointer, output), size = next(iter(compiled.outputs.items())), compiled.layout.size
     enforce("max_answer_size", size * size, "/start", "Fit fewer parameters.")
@@ -99,7 +102,10 @@ def check_formulas(request: FitRequest, data: Data, evaluator: Evaluator) -> boo
     if request.shared and (data.counts_rows or summarising or not model.is_elementwise):
         detail = "With shared, the formulas must read each row by itself. Send summaries such as mean(x) as columns."
         raise RequestError("not_applicable", detail, "/shared")
-    return model.is_elementwise and not summarising and not data.counts_rows
+    # An index must be the same for a whole batch.
+    if any(node.op == "indices" for node in walk([model.residual, *derived])):
+        return "none"
+    return "any" if model.is_elementwise and not summarising and not data.counts_rows else "equally long"
 
 
 def refuse_undefined(request: FitRequest, batch: Batch) -> None:

@@ -17,6 +17,8 @@ from service.kernels.compiled import Compiled
 # Inputs of the fit's own. With a space, no name in a formula can clash with them.
 WEIGHT, SCALE, NEW = "root weight", "scale of ", "new "
 PERIODIC = ("sin", "cos", "tan")
+# Changes of two terms or parameters at once grow as the square of their number.
+MAX_PAIRED = 12
 
 
 @dataclass(eq=False)
@@ -118,6 +120,13 @@ class Model:
                 masks.append(self.reads[node])
         found = {tuple([at for at in self.nonlinear if mask >> at & 1]) for mask in masks}
         return [list(term) for term in sorted(found) if term]
+
+    @functools.cached_property
+    def swaps(self) -> list[tuple[list[int], list[int]]]:
+        """Parameters that two terms could exchange: what the one has and the other lacks, where that is as much."""
+        pairs = itertools.combinations(self.terms[:MAX_PAIRED], 2)
+        own = [([at for at in one if at not in other], [at for at in other if at not in one]) for one, other in pairs]
+        return [(one, other) for one, other in own if len(one) == len(other)]
 
     @functools.cached_property
     def angles(self) -> list[Node]:

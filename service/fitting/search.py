@@ -16,6 +16,8 @@ from service.fitting.projection import project, rounding
 from service.fitting.stack import Stack
 
 POOL_SIZE = 4
+# The first candidates of a round descend whatever their values: the start, and later the best with terms swapped.
+FORCED = 2
 # For each fit in each round. They shrink towards the least as the rows of all fits together grow.
 CANDIDATES, MIN_CANDIDATES, CANDIDATES_PER_DESCENT, MIN_DESCENTS = 800, 64, 20, 8
 # For each nonlinear parameter or angle. Most models need no more than this first, smaller round.
@@ -86,7 +88,7 @@ def search(stack: Stack, pool: Pool, start: Array, rng: np.random.Generator) -> 
         for block in np.split(fits, range(width, len(fits), width)):
             active, before = stack.take(block), pool.value[0, block]
             candidates = _candidates(active, pool, block, start, count, rng, number)
-            votes = _descend_best(active, pool, block, candidates, rng, 0 if number else 2)
+            votes = _descend_best(active, pool, block, candidates, rng)
             values = pool.value[0, block]
             improved = values < before - margin(active, values, 1e-3)
             improved &= pool.settled[0, block] | bool(model.observed)
@@ -135,6 +137,11 @@ def _candidates(
     few = count // 16
     nudges = rng.standard_normal((model.size, few, len(fits))) * 10 ** rng.uniform(-3, 0, (few, 1))
     x[:, -few:] = parents[:, -few:] * np.exp(nudges)
+    # Unlike terms, such as a Gaussian and a Lorentzian, may each have taken the other's peak.
+    for candidate, swap in enumerate(rng.permutation(len(model.swaps))[:FORCED]):
+        one, other = model.swaps[swap]
+        x[:, candidate] = pool.x[:, 0, fits]
+        x[one + other, candidate] = x[other + one, candidate]
     if pool.x.shape[2] > 1:
         x[:, -2 * few : -few] = pool.x[:, 0, rng.integers(pool.x.shape[2], size=(few, len(fits)))]
     return x
@@ -153,8 +160,8 @@ def _redrawn(stack: Stack, count: int, rng: np.random.Generator) -> Array:
     return redrawn
 
 
-def _descend_best(stack: Stack, pool: Pool, fits: Array, x: Array, rng: np.random.Generator, forced: int) -> Array:
-    """Returns how many descents reached each fit's best value. The first `forced` candidates always descend."""
+def _descend_best(stack: Stack, pool: Pool, fits: Array, x: Array, rng: np.random.Generator) -> Array:
+    """Returns how many descents reached each fit's best value."""
     size, count, width = x.shape
     columns = np.arange(width)
 
@@ -168,7 +175,7 @@ def _descend_best(stack: Stack, pool: Pool, fits: Array, x: Array, rng: np.rando
     # The best values are often those of one broad, poor minimum, so half the descents start from lesser ones.
     half, is_squares = descents // 2, bool(stack.model.observed)
     lesser = half + rng.choice((count // 3 if is_squares else 3 * count // 4) - half, half, replace=False)
-    chosen = np.concatenate([np.repeat(np.arange(forced)[:, None], width, axis=1), order[:half], order[lesser]])
+    chosen = np.concatenate([np.repeat(np.arange(FORCED)[:, None], width, axis=1), order[:half], order[lesser]])
     starts = points[:, (chosen * width + columns).ravel()]
     # A likelihood's lowest values may be those of runs with no end, so none is dropped half way.
     steps, tolerance = (SHORT_STEPS, 1e-5) if is_squares else (LONG_STEPS, 1e-9)

@@ -10,14 +10,13 @@ import numpy as np
 
 from service.arrays import Array
 from service.fitting.levenberg import descend
+from service.fitting.model import MAX_PAIRED
 from service.fitting.periodic import phases
 from service.fitting.projection import project
 from service.fitting.search import LONG_STEPS, SAME_VALUE, Pool, margin
 from service.fitting.stack import Stack
 
 MAX_PASSES = 8
-# Changes of two parameters at once grow as the square of their number.
-MAX_PAIRED = 12
 
 
 def plainest(stack: Stack, pool: Pool, start: Array) -> Array:
@@ -60,11 +59,8 @@ def _variants(stack: Stack, x: Array, start: Array, turns: Array, homes: Array) 
     pairs = [list(pair) for pair in itertools.combinations(model.nonlinear[:MAX_PAIRED], 2)]
     variants = [x] + [changed(x, rows, -x[rows]) for rows in singles + pairs + model.terms]
     variants += [changed(x, rows, np.where(np.isnan(start), 1, start)[rows]) for rows in singles]
-    swaps = [([one], [other]) for one, other in pairs] + list(itertools.combinations(model.terms[:MAX_PAIRED], 2))
-    for one, other in swaps:
-        one, other = [at for at in one if at not in other], [at for at in other if at not in one]
-        if len(one) == len(other):
-            variants.append(changed(x, one + other, x[other + one]))
+    swaps = [([one], [other]) for one, other in pairs] + model.swaps
+    variants += [changed(x, one + other, x[other + one]) for one, other in swaps]
     for at in np.flatnonzero(np.isfinite(turns).any(axis=1)).tolist():
         for base in [x, *(changed(x, rows, -x[rows]) for rows in singles + pairs if at in rows or len(rows) == 1)]:
             for shift in (0, 0.5):
@@ -87,7 +83,6 @@ def _cost(stack: Stack, x: Array, start: Array, turns: Array, homes: Array) -> A
         10 * negative.sum(axis=0) + 10 * negative[model.nonlinear].sum(axis=0) - (x[model.nonlinear] == 1).sum(axis=0)
     )
     cost += 1e-3 * np.log(np.abs(x - homes) + 1e-300).sum(axis=0)
-    for one, other in itertools.combinations(model.terms[:MAX_PAIRED], 2):
-        for first, second in itertools.islice(((a, b) for a, b in zip(one, other, strict=False) if a != b), 1):
-            cost += 1e-6 * (x[first] > x[second])
+    for one, other in model.swaps:
+        cost += 1e-6 * (x[one[0]] > x[other[0]])
     return cost

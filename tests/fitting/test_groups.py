@@ -38,6 +38,12 @@ def test_each_group_gets_the_fit_that_it_would_alone(fit, model, fields):
         assert (group["status"], numbers(group)) == ("converged", pytest.approx(numbers(alone)))
 
 
+def test_each_group_indexes_with_its_own_column(fit):
+    data = {"g": list("aaaabbbb"), "i": [0, 0, 1, 1, 1, 0, 1, 0], "y": [1, 3, 5, 7, 1, 3, 5, 7]}
+    groups = fit("y = level[i]", data, by="g", start={"level": [0, 0]})["groups"]
+    assert [group["parameters"]["level"] for group in groups] == [pytest.approx([2, 6]), pytest.approx([5, 3])]
+
+
 def test_a_likelihood_by_group_has_its_closed_form(fit):
     groups = fit(None, DATA, log_likelihood="-log(s) - (y - m)^2/(2*s^2)", by="site")["groups"]
     for place, group in enumerate(groups):
