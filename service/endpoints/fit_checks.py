@@ -11,7 +11,7 @@ from service import budget
 from service.arrays import Array
 from service.endpoints.fit_request import FitRequest
 from service.endpoints.fit_result import Batch
-from service.endpoints.fit_table import Data
+from service.endpoints.fit_table import Data, listed
 from service.errors import RequestError
 from service.fitting.model import read_model
 from service.formula.differentiate import depending_on
@@ -93,6 +93,9 @@ def check_formulas(request: FitRequest, data: Data, evaluator: Evaluator) -> Sta
     model = read_model(compiled, rows, weighted=False)
     if model.observed:
         _on_all_rows(data, evaluator, output.sides[0], pointer, "The left side")
+    if model.observed and not model.predictors:
+        detail = f"The prediction reads no column, so {listed(data.parameters)} would all be parameters."
+        raise RequestError("no_predictor", f"{detail} The table has {listed(data.table.names)}.", pointer)
     if model.prediction.shape != (rows,) and (model.observed or model.prediction.shape):
         detail = f"The formula gives {describe_shape(model.prediction.shape)}, not a number for each of {rows:,} rows."
         raise RequestError("shape", detail, pointer)

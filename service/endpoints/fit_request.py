@@ -48,7 +48,7 @@ class FitRequest(Strict):
         default_factory=dict, description="Formulas of the parameters, by name, to be given with their errors"
     )
     predict: Table | None = Field(None, description=f"New values of the predictors. {_TABLE}")
-    include: Annotated[list[Literal["residuals", "profile"]], Field(fail_fast=True)] = Field(
+    include: Annotated[list[Literal["residuals", "profile", "figure"]], Field(fail_fast=True)] = Field(
         default_factory=list, description="Extras"
     )
     seed: Count = Field(0, description="Chooses the search's candidates")
@@ -111,3 +111,4 @@ class GroupAnswer(FitSummary):
 
 class FitAnswer(FitSummary):
     groups: list[GroupAnswer] | None = None
+    figure: str | None = Field(None, description="With `include`: the SVG of this same run")

@@ -20,12 +20,9 @@ SMALL_SINGULAR_VALUE = 1e-7
 COLLAPSE = 1e4
 
 
-def has_degenerated(stack: Stack, x: Array, fixed: Array) -> bool:
-    """For one fit: whether the Jacobian has lost rank that it has at ordinary points.
-
-    On a constraint, whose normals are in `fixed`, that may be just what was asked for.
-    """
-    if not stack.model.nonlinear or not stack.model.residual.shape or fixed.any():
+def has_degenerated(stack: Stack, x: Array) -> bool:
+    """For one fit: whether the Jacobian has lost rank that it has at ordinary points."""
+    if not stack.model.nonlinear or not stack.model.residual.shape:
         return False
     here = _singular_values(stack, x[:, None])[0]
     if not (here < SMALL_SINGULAR_VALUE).any():

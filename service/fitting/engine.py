@@ -98,8 +98,9 @@ def judge(stack: Stack, x: Array, others: Sequence[Array] = ()) -> Verdicts:
                 scales = scales_of(run.x[:, None])
                 every = normals(problem_of(own, scales), run.x / scales, np.ones(len(run.outcome.active), bool))
                 found.normals[fit] = np.where(run.outcome.active[:, None], every / scales, 0.0)
-            fixed = found.normals.get(fit, np.zeros((0, len(x))))
-            degenerate = run.ending.status == "converged" and has_degenerated(own, run.x, fixed)
+            # On a constraint, such as k = l, a loss of rank may be just what was asked for.
+            free = not (run.outcome and run.outcome.active.any())
+            degenerate = run.ending.status == "converged" and free and has_degenerated(own, run.x)
             endings[fit] = Ending.FLAT if degenerate else run.ending
     return replace(found, endings=list(endings))
 

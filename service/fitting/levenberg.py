@@ -15,8 +15,8 @@ CAUTIOUS_DAMPING, MAX_CHANGE = 3.0, 0.2
 NEGLIGIBLE_DAMPING = 1e-6
 # A run in a race gets this many steps, and goes on while it may come within this fraction of the leader.
 MIN_RACING_STEPS, NEAR = 4, 0.5
-# As a tolerance, this goes on until rounding hides the gain.
-EXACT = 1e-22
+# As a tolerance, this leaves a parameter within about 1e-9 of its standard error.
+EXACT = 1e-19
 # On the scale of chi-squared, where a difference of 1 matters.
 MAX_NOISE = 1e-4
 RUNAWAY = -MAX_NOISE / EPSILON

@@ -26,6 +26,7 @@ def test_a_lone_number_is_a_constant(fit):
         (None, {}, "/model", "either a model"),
         (LINE, {"log_likelihood": "a*y"}, "/model", "either a model"),
         ("y = a + b*t", {}, "/model", "time, y, dose, site"),
+        ("y/dose = a + b*t", {}, "/model", "time, y, dose, site"),
         ("z = a + b*time", {}, "/model", "z is no column"),
         ("y - a = b*time", {}, "/model", "a is no column"),
         ("u = y - a; u = b*time", {}, "/model", "only data"),
