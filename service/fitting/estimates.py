@@ -59,7 +59,7 @@ class Estimates:
     def _covariance(self) -> tuple[Covariance, Array]:
         """For a scatter of 1, with the rank. It also sets `values`, and `residuals` for least squares."""
         stack, x, model = self.stack, self.x, self.stack.model
-        fixed = np.eye(model.size)[stack.low[:, 0] == stack.high[:, 0]]
+        fixed = stack.pinned_axes
         if normals := self.verdicts.normals:
             none = np.zeros_like(next(iter(normals.values())))
             fixed = np.array([np.vstack([fixed, normals.get(fit, none)]) for fit in range(stack.count)])
@@ -159,6 +159,8 @@ class Estimates:
         rise = (pool.value[1:] - pool.value[0]) / (self.quantile * self.scatter) ** 2
         far = (np.abs(pool.x[:, 1:] - self.x[:, None]) > (self.errors.T * self.quantile)[:, None]).any(axis=0)
         close = pool.settled[1:] & far & (rise > 1e-4) & (rise < 1) & ~self.covariance.undetermined.any(axis=1)
+        if self.is_least_squares:
+            close &= ~residuals.is_exact(self.stack, self.values)
         return close.any(axis=0), pool.x[:, 1 + close.argmax(axis=0), fits]
 
     def profile_intervals(self) -> Array:

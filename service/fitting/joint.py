@@ -13,6 +13,7 @@ from service.arrays import Array
 from service.fitting import covariance, engine, rewrite
 from service.fitting.best_fit import Strategy, best_fit
 from service.fitting.covariance import MIN_EIGENVALUE, Covariance
+from service.fitting.degeneracy import has_degenerated
 from service.fitting.levenberg import FIRST_DAMPING, MAX_DAMPING, MIN_DAMPING, descend
 from service.fitting.model import SCALE, Model
 from service.fitting.projection import project, rounding
@@ -135,7 +136,13 @@ def judge_jointly(stack: Stack, shared: Array, x: Array) -> tuple[Array, Ending]
     kept = ~shared[:, None] | (np.arange(stack.count) == 0)
     flat = (np.broadcast_to(array / sizes[:, None], x.shape)[kept] for array in (stack.low, stack.high, x))
     run = engine.minimise(Objective(Evaluator(compiled, arrays)), *flat)
-    return run.x[kept.cumsum().reshape(x.shape) - 1] * sizes[:, None], run.ending
+    x = run.x[kept.cumsum().reshape(x.shape) - 1] * sizes[:, None]
+    if run.ending.status == "converged":
+        undetermined = joint_covariance(stack, shared, x, stack.pinned_axes)[0].undetermined.any(axis=1)
+        doubtful = np.flatnonzero(undetermined).tolist()
+        if any(has_degenerated(stack.take(slice(group, group + 1)), x[:, group]) for group in doubtful):
+            return x, Ending.FLAT
+    return x, run.ending
 
 
 def _compile(model: Model, groups: int, shared: Array) -> Compiled:

@@ -81,6 +81,12 @@ class Stack:
     def bounded(self) -> bool:
         return bool(np.isfinite(self.low).any() or np.isfinite(self.high).any())
 
+    @property
+    def pinned_axes(self) -> Array:
+        """A unit row for each parameter that its bounds hold fixed."""
+        axes: Array = np.eye(self.model.size)[self.low[:, 0] == self.high[:, 0]]
+        return axes
+
     def clip(self, x: Array) -> Array:
         return np.minimum(np.maximum(x, self.low), self.high) if self.bounded else x
 

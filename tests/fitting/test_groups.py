@@ -119,6 +119,11 @@ def test_a_shared_likelihood_matches_a_regression_with_dummies(fit, rng):
     assert (*answer["intervals"]["b"], answer["aic"]) == pytest.approx((*peer.conf_int()[0], peer.aic))
 
 
+def test_a_joint_fit_that_is_only_a_limit_does_not_converge(fit):
+    answer = fit("y = a*exp(-k*t) + c", DATA | {"y": 1 + T * (1 + GROUP)}, by="site", shared=["k"])
+    assert answer["status"] != "converged"
+
+
 def test_sharing_determines_what_no_group_can_alone(fit):
     inhibitor, substrate = np.repeat([0, 1, 3, 9.0], 8) * 1e-9, np.tile(np.geomspace(1, 200, 8), 4) * 1e-6
     v = np.repeat([1, 1.2, 0.9, 1.1], 8) * substrate / (1e-5 * (1 + inhibitor / 2e-9) + substrate)
