@@ -10,11 +10,13 @@ from service.arrays import Array
 from service.calculus import sides
 from service.calculus.care import VALUE, mark_gaps
 from service.calculus.expression import TROUBLE, Quantities
-from service.calculus.function import Function
+from service.calculus.function import Function, function_of
 from service.calculus.gradient import LADDER_SIZE, SLOPE, exact_gradients, unit_vectors
 from service.calculus.sides import Outcome
 from service.formula import structure
-from service.formula.graph import Node
+from service.formula.graph import Node, walk
+from service.formula.layout import Layout
+from service.kernels.compiled import Compiled
 from service.kernels.evaluator import Evaluator
 
 # A row has a graph of its own, and costs about as much as this many columns.
@@ -45,9 +47,25 @@ def jacobian(evaluator: Evaluator, outputs: Sequence[Node], x: Array) -> Jacobia
 
 def _row(evaluator: Evaluator, output: Node, x: Array) -> Jacobian:
     budget.check()
-    found = exact_gradients(evaluator, output, x[:, None], with_hessian=False)
-    outcomes = np.zeros((1, len(x)), int) if found.outcomes is None else found.outcomes.T
-    return Jacobian(found.values, found.gradients.T, outcomes)
+    function = function_of(evaluator, output)
+    whole = function.compiled
+    narrow = evaluator.compiled.memo(("row", output), _narrowed, whole, function.root)
+    places = dict(zip(whole.variables, whole.layout.slices, strict=True))
+    columns = np.r_[tuple(places[node] for node in narrow.variables)]
+    found = exact_gradients(Evaluator(narrow, function.evaluator.data), narrow.root, x[columns, None], False)
+    row = Jacobian(found.values, np.zeros((1, len(x))), np.zeros((1, len(x)), int))
+    row.matrix[:, columns] = found.gradients.T
+    if found.outcomes is not None:
+        row.outcomes[:, columns] = found.outcomes.T
+    return row
+
+
+def _narrowed(compiled: Compiled, root: Node) -> Compiled:
+    """A function of the variables that it reads, which in a large system of equations are few."""
+    read = set(walk([root]))
+    variables = [node for node in compiled.variables if node in read] or compiled.variables[:1]
+    layout = Layout([node.param for node in variables], [node.shape for node in variables], "object")
+    return Compiled(compiled.source, root, variables, compiled.data, layout, compiled.spans)
 
 
 def _by_columns(function: Function, x: Array) -> Jacobian:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+from service.calculus import precise
 from service.endpoints.jacobian import JacobianAnswer
 
 T = np.array([0.0, 1.0, 2.5, 4.0])
@@ -74,3 +75,16 @@ def test_formulas_of_a_vector_give_its_rows(service):
 )
 def test_refusals(service, function, at, words):
     assert words in service.refusal("/jacobian", function, at=at)["detail"]
+
+
+@pytest.mark.parametrize("name", ["x{}", "x[{}]"])
+def test_a_row_at_a_root_takes_only_its_own_variables_through_mpmath(service, monkeypatch, name):
+    widths, evaluate = [], precise.evaluate
+    monkeypatch.setattr(
+        precise, "evaluate", lambda tape, *rest: widths.append(len(tape.outputs)) or evaluate(tape, *rest)
+    )
+    names = [name.format(i) for i in range(30)]
+    equations = [f"{a}^2*{b} - 1" for a, b in zip(names, [*names[1:], names[0]], strict=True)]
+    answer = ask(service, f"[{', '.join(equations)}]", [1] * 30)
+    np.testing.assert_array_equal(answer["jacobian"], 2 * np.eye(30) + np.roll(np.eye(30), 1, axis=1))
+    assert max(widths) == 3
