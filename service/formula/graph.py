@@ -45,7 +45,8 @@ class Operation:
     never_negative: bool = False
     monotone: bool = False  # on each side of 0, between singular points
     rounding: Rule | None = None  # the error of `numpy` in units of epsilon, if it may be far more than the result
-    log: Rule | None = None  # its logarithm, in a form that does not overflow
+    log: Rule | None = None  # the logarithm of its magnitude, in a form that does not overflow
+    sign: Rule | None = None  # goes with `log`, unless it is never negative
     complement: Rule | None = None  # 1 minus it, in a form that does not cancel
 
 

@@ -14,6 +14,8 @@ from service.formula.graph import Node, Operation, Rule
 from service.formula.special_operations import SPECIAL_FUNCTIONS
 
 LARGEST_EXPANDED_POWER = 32
+# Past this, cosh(a) is exp(|a|)/2 to the last bit.
+COSH_IS_EXP = 20
 
 
 def where(condition: Node, chosen: Node | float, otherwise: Node | float) -> Node:
@@ -54,6 +56,11 @@ def _expand_where(_: Node, condition: Node, chosen: Node, otherwise: Node) -> No
 def _decay(a: Node) -> Node:
     """exp(-|a|), shared by sigmoid(a), sigmoid(-a) and softplus(a)."""
     return (-(a.args[0] if a.op == "neg" else a).call("abs")).call("exp")
+
+
+def _expand_log_cosh(_: Node, a: Node) -> Node:
+    size = a.call("abs")
+    return where(size.call("gt", COSH_IS_EXP), size - math.log(2), (2 * (a / 2).call("sinh") ** 2).call("log1p"))
 
 
 def _inverse_root(a: Node) -> Node:
@@ -167,7 +174,7 @@ OPERATIONS: dict[str, Operation] = {
     "acos": _smooth("acos arccos", lambda _, a: -_inverse_root(a), singular=_from_one),
     "atan": _smooth("atan arctan", lambda _, a: 1 / (1 + a**2)),
     "sinh": _smooth("sinh", lambda _, a: a.call("cosh")),
-    "cosh": _smooth("cosh", lambda _, a: a.call("sinh"), never_negative=True),
+    "cosh": _smooth("cosh", lambda _, a: a.call("sinh"), never_negative=True, log=lambda _, a: a.call("log_cosh")),
     "tanh": _smooth("tanh", lambda _, a: a.call("sech2")),
     "asinh": _smooth("asinh arcsinh", lambda _, a: 1 / a.call("hypot", 1)),
     "acosh": _smooth("acosh arccosh", lambda _, a: 1 / (a - 1).call("sqrt") / (a + 1).call("sqrt"), singular=_from_one),
@@ -306,6 +313,16 @@ OPERATIONS: dict[str, Operation] = {
         mpmath=lambda mp, a: mp.sech(a) ** 2,
         monotone=True,
         printed=lambda _, a: a.call("cosh") ** -2,
+    ),
+    "log_cosh": _composite(
+        "",
+        _expand_log_cosh,
+        lambda _, a: a.call("tanh"),
+        numpy=lambda a: np.where(np.abs(a) > COSH_IS_EXP, np.abs(a) - math.log(2), np.log1p(2 * np.sinh(a / 2) ** 2)),
+        mpmath=lambda mp, a: mp.log1p(2 * mp.sinh(a / 2) ** 2),
+        never_negative=True,
+        monotone=True,
+        printed=lambda _, a: a.call("cosh").call("log"),
     ),
     # A product in which zero beats infinity and NaN, for the chain rule through a branch not taken.
     "chain": Operation(

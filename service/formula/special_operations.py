@@ -1,6 +1,5 @@
 """The rows of the operation table for special functions. A derivative is written in other rows, so any order exists."""
 
-import functools
 import math
 from typing import Any
 
@@ -24,11 +23,6 @@ def _gaussian(a: Node) -> Node:
 
 def _log_normpdf(_: Node, a: Node) -> Node:
     return -0.5 * a**2 - _root_pi(a, 2).call("log")
-
-
-def _log_of_sign(*args: Node) -> Node:
-    """0 where the product of their gamma functions is positive, and undefined elsewhere."""
-    return functools.reduce(Node.__mul__, [arg.call("gammasgn") for arg in args]).call("log")
 
 
 def _log_beta_slope(a: Node, b: Node) -> Node:
@@ -138,7 +132,8 @@ SPECIAL_FUNCTIONS: dict[str, Operation] = {
         "gamma",
         lambda out, a: out * a.call("digamma"),
         singular=_from_gamma_pole,
-        log=lambda _, a: a.call("lgamma") + _log_of_sign(a),
+        log=lambda _, a: a.call("lgamma"),
+        sign=lambda _, a: a.call("gammasgn"),
     ),
     "lgamma": _special(
         "lgamma gammaln loggamma",
@@ -170,7 +165,8 @@ SPECIAL_FUNCTIONS: dict[str, Operation] = {
         mpmath=special.precise_beta,
         singular=_from_beta_pole,
         rounding=lambda out, a, b: out.call("abs") * _log_beta_error(out, a, b),
-        log=lambda _, a, b: a.call("lbeta", b) + _log_of_sign(a, b, a + b),
+        log=lambda _, a, b: a.call("lbeta", b),
+        sign=lambda _, a, b: a.call("gammasgn") * b.call("gammasgn") * (a + b).call("gammasgn"),
     ),
     "lbeta": _special(
         "lbeta betaln",
@@ -232,6 +228,11 @@ SPECIAL_FUNCTIONS: dict[str, Operation] = {
         printed=lambda _, a: (_log_normpdf(_, a) - a.call("log_ndtr")).call("exp"),
     ),
     "gammasgn": _special(
-        "", "gammasgn", None, mpmath=lambda mp, a: 1 if a > 0 else mp.sign(mp.sinpi(a)), singular=_from_gamma_pole
+        "",
+        "gammasgn",
+        None,
+        mpmath=lambda mp, a: 1 if a > 0 else mp.sign(mp.sinpi(a)),
+        singular=_from_gamma_pole,
+        printed=lambda _, a: a.call("gamma").call("sign"),
     ),
 }

@@ -11,6 +11,9 @@ from service.formula.graph import Node, ShapeError, describe_shape
 from service.formula.operations import OPERATIONS
 from service.formula.structure import Axes, reduce, spread
 
+# A power up to this one seldom leaves the range of a float, and often has a negative base.
+MAX_MODERATE_POWER = 20
+
 
 def elementwise(op: str, *args: Node) -> Node:
     """An element-wise operation as a formula's author means it."""
@@ -50,6 +53,19 @@ def _has_stable_log(a: Node) -> bool:
     return bool(row and row.log and row.never_negative)
 
 
+def _sign(a: Node) -> Node | None:
+    """Of a function such as gamma, whose stable logarithm is that of its magnitude."""
+    row = OPERATIONS.get(a.op)
+    return row.sign(a, *a.args) if row and row.sign else None
+
+
+def _log_of_magnitude(a: Node) -> Node:
+    rule = OPERATIONS[a.op].log
+    assert rule
+    result: Node = rule(a, *a.args)
+    return result if _sign(a) else spelt(result, "log", [a], {})
+
+
 def _complement(one: Node, a: Node) -> Node | None:
     row = one.equals(1) and OPERATIONS.get(a.op)
     return row.complement(a, *a.args) if row and row.complement else None
@@ -58,8 +74,12 @@ def _complement(one: Node, a: Node) -> Node | None:
 def _stable_log(a: Node) -> Node | None:
     if exponent := _exponent_beside_one(a):
         return exponent.call("softplus")
-    if (row := OPERATIONS.get(a.op)) and row.log:
-        return spelt(row.log(a, *a.args), "log", [a], {})
+    if _has_stable_log(a):
+        return _log_of_magnitude(a)
+    if sign := _sign(a):
+        return spelt(_log_of_magnitude(a) + sign.call("log"), "log", [a], {})
+    if a.op == "where" and all(map(_has_stable_log, a.args[1:])):
+        return a.args[0].call("where", *map(_log_of_magnitude, a.args[1:]))
     if a.op == "sum" and a.args[0].op == "exp":
         axis = a.param[0] if a.shape else None
         return spelt(logsumexp(a.args[0].args[0], a.param), "logsumexp", a.args[0].args, {"axis": axis})
@@ -84,19 +104,52 @@ def _log_of_elements(a: Node) -> Node | None:
     return result
 
 
+def _factors(a: Node) -> list[tuple[Node, bool]]:
+    """Each with whether it divides. A product is opened only once, since definitions can square it again and again."""
+    factors, pending, opened = [], [(a, False)], set()
+    while pending:
+        node, divides = pending.pop()
+        if node.op in ("mul", "div") and node not in opened:
+            budget.check()
+            opened.add(node)
+            pending += [(node.args[1], divides != (node.op == "div")), (node.args[0], divides)]
+        else:
+            factors.append((node, divides))
+    return factors
+
+
 def _log_of_factors(a: Node) -> Node | None:
-    """A positive factor that may underflow, as in log(normpdf(z)/s), becomes a term of its own."""
-    splits = []
-    while a.op in ("mul", "div") and any(map(_has_stable_log, a.args)):
-        budget.check()
-        side = int(_has_stable_log(a.args[1]))
-        splits.append((a, side))
-        a = a.args[1 - side]
-    result = _log_of_elements(a)
-    for node, side in reversed(splits):
-        terms = (result or a.call("log"), elementwise("log", node.args[side]))
-        result = a.graph.apply("add" if node.op == "mul" else "sub", *(terms if side else terms[::-1]))
-    return result
+    """In a density, the factors that may leave the range of a float become terms: log(normpdf(z)/s)."""
+    factors = _factors(a)
+    has_gamma = any(_sign(node) for node, _ in factors)
+    bases = [node.args[0] if node.op == "pow" else node for node, _ in factors]
+    if bases == [a] or not (has_gamma or any(map(_has_stable_log, bases))):
+        return _log_of_elements(a)
+    total, rest = a.graph.constant(0), a.graph.constant(1)
+    for node, divides in factors:
+        term, left = _split_factor(node, has_gamma)
+        if term:
+            total = total - term if divides else total + term
+        if left:
+            rest = left if rest.equals(1) and not divides else rest.call("div" if divides else "mul", left)
+    return spelt(total + (_log_of_elements(rest) or rest.call("log")), "log", [a], {})
+
+
+def _split_factor(a: Node, has_gamma: bool) -> tuple[Node | None, Node | None]:
+    """A term and a factor, such that `a` is exp(term)*factor."""
+    if a.op == "exp":
+        return a.args[0], None
+    if (sign := _sign(a)) or _has_stable_log(a):
+        return _log_of_magnitude(a), sign
+    if a.op == "pow":
+        base, exponent = a.args
+        if _has_stable_log(base):
+            return exponent * _log_of_magnitude(base), None
+        # Beside gamma(k), s^k overflows as well. A power of 0 is 1, also of 0.
+        moderate = exponent.op == "constant" and abs(exponent.param) <= MAX_MODERATE_POWER
+        if has_gamma and not moderate and not (base.op == "constant" and base.param < 0):
+            return exponent.call("chain", base.call("log")), None
+    return None, a
 
 
 def _stable_quotient(top: Node, bottom: Node) -> Node | None:

@@ -133,3 +133,14 @@ def test_each_entry_of_a_vector_jacobian_exists_or_not_by_itself(text, at, matri
         found = jacobian(evaluator, [evaluator.compiled.outputs["/function"].value], x)
     np.testing.assert_array_equal(found.matrix, np.array(matrix, float))
     assert found.outcomes[0, 0] == outcome
+
+
+def test_log_cosh_keeps_its_digits_in_floats(service, monkeypatch):
+    calls = calls_of(monkeypatch, precise, "evaluate")
+    x = np.linspace(-100, 100, 2000)
+    answer = service.derivative("log(cosh(x))", x.tolist(), order=2)
+    np.testing.assert_allclose(answer["derivative"], np.cosh(x) ** -2, rtol=1e-12)
+    np.testing.assert_allclose(answer["value"], np.log(np.cosh(x)), rtol=1e-12)
+    assert not calls
+    value = service.gradient("sum(log(cosh(v))*[1e20, 1e-3])", [1e-10, -1000])["value"]
+    assert value == pytest.approx(1.5 - math.log(2) / 1000, rel=1e-14)
