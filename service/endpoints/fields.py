@@ -1,8 +1,9 @@
 """The kinds of value that requests hold. Each union picks one branch, so a mistake gives one error."""
 
+import contextlib
 import difflib
 import struct
-from itertools import starmap
+from itertools import chain, starmap
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
@@ -27,6 +28,7 @@ from service.errors import shorten
 
 # Pydantic puts a branch's tag into an error's location; these cannot be mistaken for a name there.
 TAGS = NUMBER, VECTOR, MATRIX, OBJECT, TEXT = "<number>", "<vector>", "<matrix>", "<object>", "<text>"
+_SHORT_LIST = 200
 
 
 def _whole(value: object) -> object:
@@ -45,17 +47,31 @@ def _read_points(points: Any, one_by_one: ValidatorFunctionWrapHandler) -> Any:
     return _MATRIX.validate_python(points) if alike and _kind(points[0]) == VECTOR else one_by_one(points)
 
 
-def _vector(numbers: list[float]) -> Array:
-    # Twice as fast as np.array, which first inspects every item.
-    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))
+def _pack(numbers: list[Any]) -> Array:
+    """A vector or a matrix. Twice as fast as np.array, which first inspects every item."""
+    if not isinstance(numbers[0], list):
+        return np.frombuffer(struct.Struct(f"{len(numbers)}d").pack(*numbers))
+    return np.frombuffer(b"".join(starmap(struct.Struct(f"{len(numbers[0])}d").pack, numbers))).reshape(len(numbers), -1)
 
 
-def _matrix(rows: list[list[float]]) -> Array:
+def _read_array(numbers: Any, item_by_item: ValidatorFunctionWrapHandler) -> Array:
+    """Packing refuses whatever is no number, so only a short or a faulty list is validated item by item."""
+    if len(numbers) > _SHORT_LIST:
+        with contextlib.suppress(struct.error, TypeError, ValueError):
+            array = _pack(numbers)
+            if array.size and np.isfinite(array).all() and not _has_booleans(numbers, array):
+                return array
     try:
-        packed = b"".join(starmap(struct.Struct(f"{len(rows[0])}d").pack, rows))
+        return _pack(item_by_item(numbers))
     except struct.error:
         raise PydanticCustomError("ragged_matrix", "The rows of a matrix must have equal lengths") from None
-    return np.frombuffer(packed).reshape(len(rows), -1)
+
+
+def _has_booleans(numbers: list[Any], array: Array) -> bool:
+    """They are packed as 0 and 1."""
+    doubtful = (array == 0) | (array == 1)
+    items = map(numbers.__getitem__, np.flatnonzero(doubtful.any(axis=1) if array.ndim > 1 else doubtful).tolist())
+    return bool in set(map(type, chain.from_iterable(items) if array.ndim > 1 else items))
 
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
@@ -77,10 +93,10 @@ if TYPE_CHECKING:
     Side = float | list[Any] | None
 else:
     _Row = Annotated[list[Number], Field(min_length=1, fail_fast=True)]
-    _Matrix = Annotated[list[_Row], Field(min_length=1, fail_fast=True), AfterValidator(_matrix)]
+    _Matrix = Annotated[list[_Row], Field(min_length=1, fail_fast=True), WrapValidator(_read_array)]
     _VALUES = (
         Annotated[Number, AfterValidator(np.array), Tag(NUMBER)]
-        | Annotated[_Row, AfterValidator(_vector), Tag(VECTOR)]
+        | Annotated[_Row, WrapValidator(_read_array), Tag(VECTOR)]
         | Annotated[_Matrix, Tag(MATRIX)]
     )
     Values = TypeAliasType("Values", Annotated[_VALUES, Discriminator(_kind)])
