@@ -2,8 +2,8 @@
 
 import asyncio
 import gc
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, suppress
 from functools import cached_property, partial
 from time import monotonic
 from typing import Any, TypeVar
@@ -12,9 +12,8 @@ import orjson
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
-from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope
+from starlette.types import Receive, Scope, Send
 
 from service.api import forms, problems
 from service.api.admission import Ticket
@@ -39,21 +38,22 @@ class ValidatedRequest(Request):
     """Hands FastAPI a model that is validated already, since FastAPI would decode and validate on the event loop."""
 
     def __init__(self, scope: Scope, model: BaseModel):
-        super().__init__(scope)
+        # Under a content type other than JSON's, as `curl -d` sends, FastAPI would not ask for `json`.
+        super().__init__({**scope, "headers": []})
         self._model = model
-
-    @property
-    def headers(self) -> Headers:
-        # FastAPI asks for `json` only under this type, and `curl -d` sends another.
-        headers = super().headers.mutablecopy()
-        headers["content-type"] = forms.JSON
-        return headers
 
     async def body(self) -> bytes:
         return b"{}"
 
     async def json(self) -> BaseModel:
         return self._model
+
+
+class FinishedStream(StreamingResponse):
+    """Needs no task to watch for the client's leaving, since no work is left to stop."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.stream_response(send)
 
 
 class Exchange:
@@ -99,7 +99,7 @@ class Exchange:
         await self._result(self._task(self.ticket.take_slot(len(self._body))))
 
     async def validated(self, request: Request) -> ValidatedRequest:
-        read = partial(self.endpoint.read, self._body, request.headers.get("content-type", ""))
+        read = partial(self.endpoint.read, self._body, self._request.headers.get("content-type", ""))
         return ValidatedRequest(request.scope, await self._run(read))
 
     async def respond(self, request: BaseModel) -> Response:
@@ -124,8 +124,14 @@ class Exchange:
     async def _run(self, job: Callable[[], T]) -> T:
         if self.ticket.has_slot:
             return await self._result(self._start(job))
-        with _collector_paused():
+        # A collection of a heavy job's objects would use up a light job's allowance, and send it to the queue.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
             return self._budget.run(partial(problems.translating, job))
+        finally:
+            if collecting:
+                gc.enable()
 
     def _start(self, job: Callable[[], T]) -> "asyncio.Future[T]":
         return self.ticket.start(partial(self._budget.run, partial(problems.translating, job)))
@@ -158,7 +164,7 @@ class Exchange:
                 return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
         return None
 
-    async def _lines(self, line: bytes | None, work: "asyncio.Future[bytes]") -> AsyncIterator[bytes]:
+    async def _lines(self, line: bytes | None, work: "asyncio.Future[bytes]") -> AsyncIterator[bytes | memoryview]:
         """Once a stream has begun, the answer or the problem is its last line."""
         while line:
             yield line
@@ -183,24 +189,12 @@ class Exchange:
         if len(content) <= PIECE_BYTES:
             return Response(content, headers=_VARY, media_type=self.media_type)
         headers = _VARY | {"Content-Length": str(len(content))}
-        return StreamingResponse(_pieces(self._held(content)), headers=headers, media_type=self.media_type)
+        return FinishedStream(_pieces(self._held(content)), headers=headers, media_type=self.media_type)
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A collection of a heavy job's objects would use up a light job's allowance, and send it to the queue."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-async def _pieces(content: bytes) -> AsyncIterator[bytes]:
+async def _pieces(content: bytes) -> AsyncIterator[memoryview]:
     for first in range(0, len(content), PIECE_BYTES):
-        yield content[first : first + PIECE_BYTES]
+        yield memoryview(content)[first : first + PIECE_BYTES]
 
 
 def _refuse_if_too_large(size: int) -> None:

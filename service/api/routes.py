@@ -67,6 +67,7 @@ def add_formula_route(app: FastAPI, path: str, endpoint: Endpoint) -> None:
         response_description="The answer, as `Accept` asks",
         responses=openapi.responses(endpoint),
         openapi_extra=openapi.request_body(endpoint),
+        strict_content_type=False,
         route_class_override=AdmittedRoute,
     )
 

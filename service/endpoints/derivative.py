@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+import orjson
 
 from service.arrays import Array
 from service.calculus.derivative import central_derivatives, exact_derivatives, tower
@@ -39,10 +40,14 @@ class DerivativeResult:
     def as_json(self) -> Answer:
         columns = [self.at, self.values, self.slopes, self.derivatives]
         at, value, slope, derivative = columns if self.many else [column.item() for column in columns]
+        intercept = value - slope * at
+        if self.many and self.request.order == 1:
+            # Writing numbers takes longer than computing them, so the repeated list is written once.
+            slope = derivative = orjson.Fragment(orjson.dumps(slope, option=orjson.OPT_SERIALIZE_NUMPY))
         answer = {
             "value": value,
             "derivative": derivative,
-            "tangent": {"slope": slope, "intercept": value - slope * at},
+            "tangent": {"slope": slope, "intercept": intercept},
             "notes": self.notes,
         }
         if self.formulas:

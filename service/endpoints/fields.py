@@ -51,7 +51,9 @@ def _pack(numbers: list[Any]) -> Array:
     """A vector or a matrix. Twice as fast as np.array, which first inspects every item."""
     if not isinstance(numbers[0], list):
         return np.frombuffer(struct.Struct(f"{len(numbers)}d").pack(*numbers))
-    return np.frombuffer(b"".join(starmap(struct.Struct(f"{len(numbers[0])}d").pack, numbers))).reshape(len(numbers), -1)
+    return np.frombuffer(b"".join(starmap(struct.Struct(f"{len(numbers[0])}d").pack, numbers))).reshape(
+        len(numbers), -1
+    )
 
 
 def _read_array(numbers: Any, item_by_item: ValidatorFunctionWrapHandler) -> Array:

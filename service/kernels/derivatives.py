@@ -57,6 +57,12 @@ class Derivatives:
         flat = self.routine("gradient", lambda: [self.root, *self.gradient_nodes()])(x)
         return flat[0], flat[1:]
 
+    def gradients(self, points: Array) -> Array:
+        """A batch over arrays has a plan of its own, which need not compute the values."""
+        if self.compiled.all_scalars or not self.symbolic:
+            return self.first_order(points)[1]
+        return self.routine("gradients", self.gradient_nodes)(points)
+
     def second_order(self, x: Array) -> tuple[Array, Array, Array]:
         n = self.size
         if self.writes_hessian or (self.writes_jacobian and self.work > LONG_DATA):

@@ -8,7 +8,7 @@ import numpy as np
 from service import budget
 from service.arrays import Array
 from service.formula.graph import Node
-from service.kernels.assembler import Operands
+from service.kernels.assembler import Operands, Program
 from service.kernels.compiled import BYTES_PER_CALL, Compiled
 from service.kernels.fusion import LONG_ARRAY, Batch, Varies, schedule
 from service.kernels.native import kernel
@@ -39,9 +39,13 @@ class Routine:
         self.size = sum(self._sizes)
         self._prepared: dict[tuple[int, int, Batch], tuple[Plan, Slots]] = {}
         self._calls: dict[tuple[int, int], kernel.Call | None] = {}
+        self._at_point: tuple[Program, list[Array]] | None = None  # of scalars: its program, and the inputs after x
         self._scheduled: tuple[list[Node], Operands] | None = None
 
     def __call__(self, x: Array, direction: Array | None = None) -> Array:
+        if self._at_point and x.ndim == 1:
+            program, others = self._at_point
+            return program(*x.tolist(), *others).ravel()
         batch_shape = x.shape[1:] if direction is None else x.shape[1:] or direction.shape[1:]
         if self._compiled.all_scalars and math.prod(batch_shape) < LONG_ARRAY:
             directed = direction is not None
@@ -49,7 +53,9 @@ class Routine:
                 # Like a light plan, one point is evaluated even when time has run out.
                 if batch_shape:
                     budget.check()
-                flat = whole.program(*x, *(() if direction is None else direction), *self._data, *whole.constants)
+                others = [*self._data, *whole.constants]
+                self._at_point = None if directed else (whole.program, others)
+                flat = whole.program(*x, *(() if direction is None else direction), *others)
                 return flat.reshape(self.size, *batch_shape)
         if not batch_shape:
             return self._single(x, direction)
@@ -79,9 +85,10 @@ class Routine:
         return out
 
     def _single(self, x: Array, direction: Array | None) -> Array:
-        if self._run_natively(x, direction, out := np.empty(self.size)):
+        variant = (1, int(direction is not None), Batch.SHORT)
+        if variant not in self._prepared and self._run_natively(x, direction, out := np.empty(self.size)):
             return out
-        plan, slots = self._prepare(1, direction is not None, Batch.SHORT)
+        plan, slots = self._prepare(*variant)
         results = plan.run(slots, self._arguments(x, direction is not None and direction))
         return np.concatenate(results, axis=None) if self._has_arrays else np.array(results)
 

@@ -57,6 +57,10 @@ class Objective:
         found = self.plain.first_order(x)
         return self.guarded.first_order(x) if needs_guard(*found) else found
 
+    def gradients(self, points: Array) -> Array:
+        found = self.plain.gradients(points)
+        return self.first_order(points)[1] if needs_guard(0.0, found) else found
+
     def second_order(self, x: Array) -> tuple[Array, Array, Array]:
         """Value, gradient and Hessian."""
         value, gradient, hessian = found = self.plain.second_order(x)

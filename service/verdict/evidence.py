@@ -135,5 +135,5 @@ class Evidence:
     def _gradients(self, points: Array) -> Array:
         objective, order = self.problem.objective, self.quickest_order
         if order is not Order.GAUSS_NEWTON:
-            return objective.second_order(points)[1] if order is Order.HESSIAN else objective.first_order(points)[1]
+            return objective.second_order(points)[1] if order is Order.HESSIAN else objective.gradients(points)
         return np.array([2 * (jacobian @ residuals) for _, residuals, jacobian in map(objective.residuals, points.T)]).T

@@ -49,7 +49,7 @@ def is_steady(problem: Problem, curvature: Curvature) -> Array:
     if not steady.any():
         return steady
     if curvature.is_dense:
-        steady &= matches(response(curvature, lambda x: problem.objective.first_order(x)[1]))
+        steady &= matches(response(curvature, problem.objective.gradients))
     else:
         steady &= _responds_along_step(problem, curvature)
     return steady & is_smooth(problem, curvature)
