@@ -22,13 +22,17 @@ def call(cursor: Cursor, token: Token) -> Node:
         cursor.fail(remedies.AMBIGUOUS_FUNCTIONS[name], token, "ambiguous")
     if name not in FUNCTIONS:
         cursor.fail(remedies.for_unknown_function(shorten(token.text), cursor.scope), token, "unknown_function")
+    # A model's parameters are not declared, and a rate of decay is often called gamma.
+    before = [earlier.text for earlier in cursor.tokens[max(cursor.at - 4, 0) : cursor.at]]
+    if cursor.text.kind == "model" and before == ["exp", "(", "-", "gamma"] and token.kind == "name":
+        cursor.fail("Write gamma*(...) for a parameter, or Gamma(...) for the function.", token, "ambiguous")
     function = FUNCTIONS[name]
     square = cursor.token.kind == "["
     args, options, commas = _arguments(cursor, token, function)
     # A spreadsheet's SUM(a, b) adds its arguments, where NumPy's second is an axis.
     gathers = token.text in ("SUM", "AVERAGE", "PRODUCT") and not any(arg.shape for arg in args)
     # With three or more, the call would be as valid with one comma fewer.
-    _refuse_thousands(cursor, commas, gathers or (function.most == math.inf and len(args) > 2))
+    _refuse_thousands(cursor, commas, gathers or (function.most == math.inf and len(args) > 2 and name != "concat"))
     if gathers and len(args) > 1:
         args = [cursor.build(token, token, functions.make_list, args)]
     if square and len(args) > 1:
@@ -86,6 +90,9 @@ def _arguments(cursor: Cursor, name: Token, function: Function) -> tuple[list[No
         if named and function.keywords.get(cursor.token.text) == len(args):
             cursor.advance(2)
             args.append(cursor.expression())
+        elif named and cursor.token.text in ("sd", "scale") and function.keywords.get("mean") == len(args):
+            cursor.advance(2)
+            args += [cursor.graph.constant(0), cursor.expression()]
         elif named:
             option = cursor.advance(2)
             if option.text not in function.options:

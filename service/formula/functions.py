@@ -86,10 +86,16 @@ def _log(a: Node, base: Node | None = None) -> Node:
     return elementwise("div", elementwise("log", a), elementwise("log", base))
 
 
-def _normal(op: str, x: Node, mean: Node | None = None, deviation: Node | None = None, *, log: bool = False) -> Node:
+def _normal_in_r(op: str, x: Node, mean: Node | None = None, deviation: Node | None = None, **options: int) -> Node:
+    if options.get("lower.tail", True):
+        result = _normal(op, x, mean, deviation)
+    else:
+        result = _normal(op, -x, mean and -mean, deviation)
+    return elementwise("log", result) if options.get("log") or options.get("log.p") else result
+
+
+def _normal(op: str, x: Node, mean: Node | None = None, deviation: Node | None = None) -> Node:
     """normcdf, normpdf or norminv, with the further arguments of R and MATLAB."""
-    if log:
-        return elementwise("log", _normal(op, x, mean, deviation))
     if not mean:
         return elementwise(op, x)
     deviation = deviation or x.graph.constant(1)
@@ -198,15 +204,8 @@ FUNCTIONS: dict[str, Function] = {
         for name in row.names
     },
     **{
-        name: Function(
-            functools.partial(_normal, op),
-            1,
-            3,
-            ("log",) * (op != "norminv"),
-            composite=True,
-            keywords=_NORMAL_KEYWORDS,
-        )
-        for op in ("normcdf", "normpdf", "norminv")
+        name: Function(functools.partial(_normal_in_r, op), 1, 3, options, composite=True, keywords=_NORMAL_KEYWORDS)
+        for op, options in {"normcdf": ("log", "log.p", "lower.tail"), "normpdf": ("log",), "norminv": ()}.items()
         for name in OPERATIONS[op].names
     },
     "normsdist": Function(_normal_in_spreadsheet, 1, 2),

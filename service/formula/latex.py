@@ -25,6 +25,7 @@ _SYMBOLS = {
 _BARS = {"vert": 1, "lvert": 1, "rvert": 1, "mid": 1, "|": 2, "Vert": 2, "lVert": 2, "rVert": 2}
 # A JSON reader turns the \f of an undoubled \frac into a control character.
 _LOST_BACKSLASH = re.compile(r"\frac|\x08(?:eta|ig|egin)|\t(?:heta|imes|frac|ext\{|anh?[({\\])|\r(?:ight|ho)")
+_LETTER_AND_DIGITS = re.compile(r"[^\W\d_][0-9]+")
 
 
 def refuse_lost_backslash(text: str) -> None:
@@ -206,6 +207,8 @@ class _Reader:
     def exponent(self) -> None:
         """TeX raises one character, so x^2y has one reading. But e^2x and e^kt are common slips."""
         token, base = self.token, self.out[-2] if len(self.out) > 1 else self.token
+        if token.kind == "name" and _LETTER_AND_DIGITS.fullmatch(token.text) and token.text not in self.known:
+            refuse(token, "In LaTeX only the first character is the exponent. Put the exponent in braces.")
         if token.kind == "end" or not _starts_factor(self.rest[-2]):
             return
         apart = token.stop < self.rest[-2].start or self.rest[-2].kind != "name"
@@ -222,7 +225,12 @@ class _Reader:
                 return
             self.argument(function)
         if self.token.kind in CLOSERS:
+            # Braces do not show, so \sin{x}^2 is set as sin x².
+            unseen = self.token.kind == "{" and self.rest[-2].kind not in ("(", "[")
             self.group(self.rest.pop(), "(")
+            if unseen and self.token.kind == "^":
+                detail = f"This power may be of \\{function.text} or of its argument. Write \\{function.text}(...)."
+                refuse(self.token, detail)
         else:
             self.bare_argument(function)
 

@@ -95,6 +95,8 @@ class Names:
             return [token]
         elif word in FOR_FOREIGN or not (letter in _GREEK or word in _OTHER_LETTERS or word in FUNCTIONS):
             refuse(token, for_command(word), "syntax")
+        if word == "Delta" and (change := self.change(token)):
+            return [change]
         spellings = [word, letter, _GREEK.get(letter, word)]
         if self.rest[-1].kind == "name" and self.rest[-1].text.startswith("_"):
             token = self.with_subscript(token, spellings)
@@ -109,6 +111,16 @@ class Names:
             refuse(token, "For this base, write \\log(x, base).", "syntax")
         # \beta(1 - x) is a product: the beta function is a capital B.
         return [token, token.respelt("×")] if word in ("beta", "gamma") and called and token.text == word else [token]
+
+    def change(self, delta: Token) -> Token | None:
+        """\\Delta H is one name, unless the request gives only its parts."""
+        word = self.rest[-1]
+        if word.kind != "name" or not _FACTOR.fullmatch(word.text):
+            return None
+        name = self.choose([f"Delta_{word.text}", f"Δ_{word.text}"])
+        if name not in self.given and not self.given.isdisjoint(["Delta", "Δ", word.text]):
+            return None
+        return Token("name", name, delta.start, self.rest.pop().stop)
 
     def with_subscript(self, token: Token, spellings: list[str]) -> Token:
         """The subscript is the start of the next word, as in \\theta_1x."""
@@ -129,7 +141,9 @@ class Names:
         parts, depth = [], 0
         while True:
             part = self.rest[-1]
-            is_letter = part.kind == "command" and (part.text in _GREEK or part.text in FUNCTIONS)
+            is_letter = part.kind == "command" and (
+                part.text in _GREEK or part.text in FUNCTIONS or part.text == "infty"
+            )
             is_font = part.kind == "command" and part.text in _FONTS
             if part.kind in ("{", "}"):
                 depth += 1 if part.kind == "{" else -1

@@ -58,10 +58,10 @@ _LIBRARY = r"(?:np|numpy|jnp|torch|math|Math|sympy|(?:scipy\.|sp\.)?special)\.(?
 _TOKEN = re.compile(
     rf"""[^\S\r\n]*(?:
       (?P<symbol>\*\*|[<>=!]=|[-+*^@()\[\],;=>×≤≥≠]|[:~](?!=)|<(?![->])|/(?!/)|\.(?![0-9*/^]|\.\.))
-    | (?P<number>(?:{_DIGITS}(?:\.(?![*/^])[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+    | (?P<number>(?:{_DIGITS}(?:\.(?![/^]|\*(?!\*))[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
     | (?P<library>{_LIBRARY}{_NAME}|(?:(?:scipy\.)?stats\.)?norm\.(?:cdf|pdf|ppf)\b|√)
     | (?P<cell>(?:\$[A-Z]{{1,3}}\$?|[A-Z]{{1,3}}\$)[0-9]+)
-    | (?P<name>{_NAME}|π)
+    | (?P<name>(?:log\.p|lower\.tail)(?=\s*=)|{_NAME}|π)
     | (?P<superscript>[⁻⁺]?[{_SUPERSCRIPTS[:10]}]+)
     | (?P<continued>(?:\.\.\.|\\)[^\S\r\n]*(?:\r\n?|\n))
     | (?P<line>[\r\n]|\#[^\r\n]*|\Z)

@@ -20,13 +20,12 @@ _RESERVED = KEYWORDS | CONSTANTS.keys()
 # Functions whose names are as common for variables.
 _ALSO_VARIABLES = {
     *("beta", "gamma", "psi", "i0", "i1", "iv", "j0", "j1", "jv"),
-    *("len", "length", "diff", "average", "product", "array", "degrees", "radians"),
+    *("len", "length", "diff", "average", "product", "array", "degrees", "radians", "pmax", "pmin"),
 }
 # Before a bracket, these are factors; any other unknown name there is taken for a function.
 _COORDINATE = re.compile(r"[xyz]|x_?[0-9]+")
 # So are these in a model, where no point names the variables. Names such as f, H and sigma may be functions.
 _COEFFICIENT = re.compile(r"[abckmrxyzA](?:[0-9]+|_\w+)?|[DNV]_?[0e]|alpha|lambda|omega|[αλω]")
-# As in `sin x` or `sin^2(x)`.
 _AFTER_BARE_CALL = frozenset(["name", "library", "number", "superscript", "^", "[", "{"])
 _NUMBERED = re.compile(r"(x_?)(0|[1-9][0-9]{0,6})")
 
@@ -99,9 +98,7 @@ def _outline(text: Text, tokens: list[Token]) -> Outline:
                 used[token.text] = None
                 observed, equals = [token.text], 0
             elif (
-                (following != "(" or factor.fullmatch(token.text))
-                and previous != "."
-                and not (following in _AFTER_BARE_CALL and is_function(token.text))
+                (following != "(" or factor.fullmatch(token.text)) and previous != "." and not _is_bare_call(tokens, at)
             ):
                 used[token.text] = None
                 if text.kind == "model" and last <= at < equals:
@@ -111,6 +108,13 @@ def _outline(text: Text, tokens: list[Token]) -> Outline:
     return Outline(
         [name for name in used if name in parameters or name not in defined], [], parameters, observed, defined
     )
+
+
+def _is_bare_call(tokens: list[Token], at: int) -> bool:
+    """As in `sin x`, `sin^2(x)` or `Sin[x]`; but `sec[0]` is an element."""
+    if tokens[at + 1].kind not in _AFTER_BARE_CALL or not is_function(tokens[at].text):
+        return False
+    return [token.kind for token in tokens[at + 1 : at + 4]] != ["[", "number", "]"]
 
 
 def short_form_names(found: Outline, shape: Shape, pointer: str) -> list[str] | None:

@@ -113,7 +113,12 @@ class Parser(Cursor):
         # A bracket closes the exponent: e^(2x)sin(x) has one reading.
         if self.starts_factor() and self.token.kind != "[" and self.tokens[self.at - 1].kind not in (")", "}", "]"):
             self.fail("This is ambiguous: e^2x may mean e^(2*x) or e^2*x. Write one of those.", self.token, "ambiguous")
-        if bare_e and base.shape and base is self.inputs.data.get("e") and exponent.op != "constant":
+        if (
+            bare_e
+            and base.shape
+            and base is self.inputs.data.get("e")
+            and not (exponent.equals(2) or exponent.equals(-2))
+        ):
             detail = (
                 "e is an array in data, so e^... is ambiguous. Write exp(...), or pow(e, ...) for a power of the data."
             )
@@ -197,6 +202,8 @@ class Parser(Cursor):
     def refuse_unknown(self, token: Token) -> NoReturn:
         if is_function(token.text):
             self.fail(f"{token.text} is a function. Write {token.text}(x).", token, "unknown_name")
+        if token.text == "T" and self.text.source[: token.start].endswith(("^", "^{")):
+            self.fail(f"T has no value. {remedies.FOR_FOREIGN['top']}", token, "unknown_name")
         found = outline([(self.text, self.tokens)], self.scope)
         if token.text in found.defined:
             detail = f"{shorten(token.text)} is read before it is defined. {remedies.TO_STATE_AN_EQUATION}"

@@ -1,28 +1,46 @@
-"""Respell what R, MATLAB and Python write differently: a function's head, assignment, and array operators."""
+"""Respell what R, MATLAB and Python write differently: a function's head, assignment, vectors and their operators."""
 
 import re
 from collections.abc import Collection
 from itertools import pairwise
 
-from service.formula.lexer import OPERAND_STARTS, Token, closing, last_statement, operand_end, refuse
+from service.errors import shorten
+from service.formula.lexer import (
+    CLOSERS,
+    NESTING,
+    OPERAND_STARTS,
+    Token,
+    closing,
+    joined,
+    last_statement,
+    operand_end,
+    refuse,
+)
 from service.formula.texts import Text
 
 # A formula without one of these, or a foreign token, needs no closer look.
-SIGNS = re.compile(r"@\s*\(|lambda|def|function|return")
+SIGNS = re.compile(r"@\s*\(|lambda|def|function|return|\bc\(|[.0-9][dD][-+]?[0-9]")
+_FORTRAN_NUMBER = re.compile(r"[0-9]*\.[0-9]*[dD][-+]?[0-9]+(?![\w.])")
 _DOTTED = (".*", "./", ".^")
 _PLAIN = {".*": "*", "./": "/", ".^": "^", "%*%": "@", "~=": "!=", "<>": "!=", ":=": "="}
 
 
 def respell(tokens: list[Token], text: Text, known: Collection[str]) -> list[Token]:
     tokens, assigned = _arrows(tokens, text, known)
+    _refuse_fortran_numbers(tokens, text, known)
     tokens, keyword = _head(tokens)
     last = last_statement(tokens)
     if tokens[last].text == "return" and "return" not in known and (keyword or tokens[last + 1].kind in OPERAND_STARTS):
         del tokens[last]
-    if assigned or keyword == "function":
+    vectors = [] if "c" in known else _vectors(tokens)
+    for at in vectors:
+        tokens[at] = tokens[at].respelt("library", "concat")
+    if assigned or vectors or keyword == "function":
         _refuse_indices(tokens)
-    # In 2.*x the dot may be the number's own.
-    if keyword == "@" or any(b.text in _DOTTED and not a.text.isdigit() for a, b in pairwise(tokens)):
+        tokens = [b for a, b in pairwise([tokens[-1], *tokens]) if "L" in known or not _is_integer_mark(a, b)]
+    # In NumPy's 2.*x and 1./x, the dot is the number's own.
+    dotted = (b.text == ".^" or (b.text in _DOTTED and not a.text.isdigit()) for a, b in pairwise(tokens))
+    if keyword == "@" or any(dotted):
         _mark_matlab(tokens)
     return [token.respelt(_PLAIN[token.text]) if token.text in _PLAIN else token for token in tokens]
 
@@ -87,6 +105,38 @@ def _body(tokens: list[Token]) -> list[Token]:
     while body and body[-1].kind == ";":
         del body[-1]
     return [*body, end]
+
+
+def _refuse_fortran_numbers(tokens: list[Token], text: Text, known: Collection[str]) -> None:
+    """Else the D0 of 1.5D0 would become a variable, or a model's parameter."""
+    defined = {name.text for name, following in pairwise(tokens) if following.kind == "="}
+    for number, name in pairwise(tokens):
+        match = number.kind == "number" and _FORTRAN_NUMBER.match(text.source, number.start)
+        if match and name.text not in known and name.text not in defined:
+            written = shorten(match[0])
+            plain = written.lower().replace("d", "e")
+            refuse(number, f"{written} may be Fortran's number or a product. Write {plain}, or * before the letter.")
+
+
+def _vectors(tokens: list[Token]) -> list[int]:
+    """Where R's c(a, b) stands. Without a comma, it may be a product; before =, it heads a function."""
+    found: dict[int, int] = {}
+    opened = []
+    for at, token in enumerate(tokens):
+        if token.kind in CLOSERS:
+            opened.append(at)
+        elif token.kind in NESTING and opened:
+            start = opened.pop()
+            if tokens[at + 1].kind == "=":
+                found.pop(start, None)
+        elif token.kind == "," and opened and (tokens[opened[-1] - 1].text, tokens[opened[-1]].kind) == ("c", "("):
+            found[opened[-1]] = opened[-1] - 1
+    return list(found.values())
+
+
+def _is_integer_mark(number: Token, letter: Token) -> bool:
+    """As in R's 2L."""
+    return letter.text == "L" and number.text.isdigit() and joined(number, letter)
 
 
 def _refuse_indices(tokens: list[Token]) -> None:

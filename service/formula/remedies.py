@@ -22,6 +22,8 @@ AMBIGUOUS_FUNCTIONS = {"sinc": "sinc has two definitions. Write sin(x)/x, or sin
 FOR_ARGUMENTS = {
     "norm": " It is the Euclidean length; for others, write sum(abs(v)) or max(abs(v)).",
     "diff": " Write diff(diff(v)) for second differences; for a derivative, use /derivative.",
+    "beta": " For a product, write beta*(...).",
+    "psi": " Write polygamma(n, x) for its derivatives.",
     "if": " Write if(condition, a, b).",
     "floor": " For a multiple of n, write n*floor(x/n).",
 }
@@ -40,6 +42,9 @@ FOR_FOREIGN = {
     "'": "Write W.T for a transpose. For a derivative, send the function itself to /derivative.",
     **dict.fromkeys(["°", "circ"], "Angles are in radians; write deg2rad(x)."),
     "$": "Send a column in data, and use its name alone.",
+    "∛": "Write cbrt(x).",
+    **dict.fromkeys(["±", "∓", "pm", "mp"], "Choose one sign."),
+    **dict.fromkeys(["∞", "infty"], "Write a finite number."),
     UNREADABLE: "Write it with ^ or /.",
     **dict.fromkeys(["Σ", "∑", "sum", "∏", "prod"], "Write sum(...) or prod(...) over an array."),
     **dict.fromkeys(["begin", "cases"], "Write where(condition, a, b) for cases, and [a, b] for a vector."),
@@ -57,11 +62,23 @@ _WRITTEN_OTHERWISE = {
     "round": "floor(x + 0.5)",
     "heaviside": "(x > 0)",
     "phi": "normcdf(x) or normpdf(x) for the normal distribution, or * before the bracket for a product",
+    "γ": "gamma(x) for the gamma function, or * before the bracket for a product",
+    "φ": "normcdf(x) or normpdf(x) for the normal distribution, or * before the bracket for a product",
+    "j_0": "j0(x)",
+    "j_1": "j1(x)",
+    "i_0": "i0(x)",
+    "i_1": "i1(x)",
+    "acot": "atan(1/x)",
+    "trigamma": "polygamma(1, x)",
+    "lfactorial": "lgamma(n + 1)",
+    "erfcx": "exp(x^2 + log(erfc(x)))",
+    "erfcinv": "-norminv(x/2)/sqrt(2)",
+    "int": "floor(x)",
     "besselj": "jv(order, x)",
     "besseli": "iv(order, x)",
     "sgn": "sign(x)",
     "logaddexp": "a + softplus(b - a)",
-    "logit": "log(p/(1 - p))",
+    **dict.fromkeys(["logit", "qlogis"], "log(p/(1 - p))"),
     "sumsq": "sum(x^2)",
     "sumproduct": "sum(a*b)",
     "sumxmy2": "sum((a - b)^2)",
@@ -110,7 +127,10 @@ def for_products(names: Sequence[str], known: Collection[str]) -> str:
 
 def for_powered_function(name: str) -> str:
     inverse = f"a{name.lower()}(x) for the inverse, " * (f"a{name.lower()}" in FUNCTIONS)
-    return f"{name} is a function. Write {inverse}1/{name}(x) for the reciprocal, or {name}(x)^2 for a power."
+    return (
+        f"{name} is a function. Write {inverse}1/{name}(x) for the reciprocal, or {name}(x)^2 for a power. "
+        "For a variable of that name, send the point as an object."
+    )
 
 
 def for_unknown_names(name: str, others: Sequence[str], known: Collection[str]) -> str:
@@ -131,6 +151,8 @@ def for_unknown_function(name: str, known: Collection[str]) -> str:
     word = name.lower()
     if word in _WRITTEN_OTHERWISE:
         hint = f" Write {_WRITTEN_OTHERWISE[word]}."
+    elif re.fullmatch("log_?[0-9]+", word):
+        hint = f" Write log(x, {word.lstrip('log_')})."
     elif word[1:] in FUNCTIONS and (name[0] in known or name[0] in "xyz"):
         hint = f" For a product, write {name[0]}*{name[1:]}(...)."
     elif close := next((function for function in FUNCTIONS if _is_slip(word, function)), ""):

@@ -51,6 +51,8 @@ def respell(tokens: list[Token]) -> list[Token]:
         ):
             out[-1] = Token("number", out[-1].text + "e-2", out[-1].start, token.stop)
             continue
+        if token.text == "!" and _CELL.fullmatch(tokens[at].text.replace("$", "")):
+            refuse(token, "Leave out the sheet's name and the !, and name the cell alone.", "syntax")
         if token.kind == ":" and out and _CELL.fullmatch(out[-1].text):
             refuse(
                 out[-1], "A range of cells has no values here. Send them as a list in data, and use its name.", "syntax"

@@ -61,6 +61,11 @@ PROGRAMS = {
     "dnorm(x, mean = mu, sd = σ, log = TRUE) + log(y, base=2)": log(NORMAL.pdf(x)) + log(y, 2),
     "return scipy.stats.norm.cdf(x, loc=mu, scale=σ) + norm.ppf(x)": NORMAL.cdf(x) + NormalDist().inv_cdf(x),
     "function(x) x^2": x**2,
+    "pnorm(x, mu, σ, lower.tail = FALSE, log.p = TRUE)": log(1 - NORMAL.cdf(x)),
+    "pnorm(x, lower.tail=FALSE) + dnorm(x, sd = σ)": NormalDist().cdf(-x) + NormalDist(0, sigma).pdf(x),
+    "sum(c(1,100,c(x, 2L))*c(a, b, y, k))": a + 100 * b + x * y + 2 * k,
+    "c(x, y) = x*y": x * y,
+    "2.**x + x**2.*y": 2**x + x**2 * y,
     "f <- function(x, y) {\n  u <- x*y\n  return(u + 1)\n}": x * y + 1,
     "[x, y] %*% [a, b]": x * a + y * b,
     "x.^2+3.*x-1./y": x**2 + 3 * x - 1 / y,
@@ -152,6 +157,15 @@ def test_a_pasted_formula_is_read_as_meant_and_prints_back(service, text, value)
         ("=log(A1)", "log", "log10"),
         ("=SUM(A1:A9)", "A1", "data"),
         ("x.^y.^2", ".^", "(a^b)^c"),
+        ("2.^3.^x", ".^", "(a^b)^c"),
+        ("x + 1.5D0", "1.5", "1.5e0"),
+        ("x*2.d-3", "2.", "2.e-3"),
+        ("=Sheet1!$A$1^2", "!", "sheet's name"),
+        (r"[x, y]^{T}", "T", "W.T"),
+        ("beta(x - 1)", "beta", "beta*("),
+        ("log_3(x)", "log", "log(x, 3)"),
+        (r"2^x3^y\cdot a", "x3", "braces"),
+        (r"\sin{x}^2", "^", r"\sin(...)"),
         ("sum(([1, 2; 3, 4]*[x; y]).^2)", "*", "@"),
         ("sum([x y])", "y", "comma"),
         ("sum([x -y])", "-", "comma"),
@@ -189,9 +203,33 @@ def test_a_form_with_two_readings_is_refused_at_its_place(service, text, place, 
         ("def f(b, a):\n  u = 2*b\n  return a + u", [0, 0], [2, 1]),
         ("lambda^2", 3, 6),
         ("gamma^2", 3, 6),
+        (r"\frac{\Delta H}{T}", {"ΔH": 3, "T": 1}, {"ΔH": 1, "T": -3}),
+        (r"\Delta t^2", 3, 6),
+        (r"\Delta t", {"Delta": 2, "t": 3}, {"Delta": 3, "t": 2}),
+        (r"2y_{\infty}", {"y_infty": 1}, {"y_infty": 2}),
+        ("sec^2(x)", 0, 0),
+        ("cot[0] + 2*cot[1]", [0, 0], [1, 2]),
+        ("pmax(1 - x)", {"pmax": 2, "x": 3}, {"pmax": -2, "x": -2}),
+        ("0.5d-3", {"d": 1}, {"d": 0.5}),
+        ("d = 4x; 0.5d-3", 1, 2),
         ("beta[0] + 2*beta[1]", [0, 0], [1, 2]),
         ("beta(1 - x)", {"beta": 2, "x": 3}, {"beta": -2, "x": -2}),
     ],
 )
 def test_names_are_those_of_the_point(service, text, at, gradient):
     assert service.gradient(text, at)["gradient"] == gradient
+
+
+@pytest.mark.parametrize("power", ["(-0.5)", "1", "(-3)"])
+def test_only_a_square_is_taken_as_a_power_of_data_named_e(service, power):
+    data = {"e": [1, 2]}
+    assert service.gradient("sum(x*e^2 + 4*e^-2)", 1, data=data)["value"] == 10
+    assert service.refusal("/gradient", f"sum(x*e^{power})", at=1, data=data)["code"] == "ambiguous"
+
+
+def test_a_rate_named_gamma_does_not_pass_for_the_function_in_a_model(client):
+    data = {"t": [2, 3, 4, 5], "y": [2 * exp(-gamma(t - 1)) for t in (2, 3, 4, 5)]}
+    refused = client.post("/fit", json={"model": "y = a*exp(-gamma(t - 1))", "data": data})
+    assert "gamma*(...)" in refused.json()["detail"]
+    meant = client.post("/fit", json={"model": "y = a*exp(-Gamma(t - 1))", "data": data})
+    assert meant.json()["parameters"] == pytest.approx({"a": 2})
