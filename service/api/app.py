@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.errors import ServerErrorMiddleware
 
 from service import __version__
-from service.api import openapi, page, problems, routes
+from service.api import openapi, page, problems, reference, routes
 from service.api.admission import Admission
 from service.api.endpoint import ENDPOINTS
 from service.api.middleware import AccessLog, LingeringClose, PathPrefix, RequireKey
@@ -30,7 +30,7 @@ def create_app(settings: Settings = SETTINGS) -> FastAPI:
     app = Application(
         title="descent-service",
         version=__version__,
-        description="Send a formula as text, and get its derivatives, a descent to its minimum or its fit to data.",
+        description=reference.INTRODUCTION,
         license_info={"name": "MIT", "identifier": "MIT"},
         docs_url=None,
         redoc_url=None,

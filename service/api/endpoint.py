@@ -15,6 +15,7 @@ from service.endpoints.fit_request import FitAnswer, FitRequest
 from service.endpoints.gradient import gradient
 from service.endpoints.jacobian import JacobianAnswer, JacobianRequest, jacobian
 from service.endpoints.requests import DerivativeRequest, DescentRequest, GradientRequest
+from service.endpoints.table import TableAnswer, TableRequest, table
 
 
 @dataclass(frozen=True)
@@ -48,4 +49,7 @@ ENDPOINTS = {
     ),
     "/descent": Endpoint("Descend to a formula's minimum", descent, DescentRequest, DescentAnswer, forms.DESCENT_FORMS),
     "/fit": Endpoint("Fit a model to a table", fit, FitRequest, FitAnswer, forms.FIT_FORMS, files=("data", "predict")),
+    "/table": Endpoint(
+        "See how /fit reads a table", table, TableRequest, TableAnswer, {forms.JSON: forms.as_json}, files=("data",)
+    ),
 }

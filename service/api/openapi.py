@@ -1,8 +1,9 @@
 """What the routes declare for the OpenAPI document beyond their models. `scripts/openapi` writes it to `openapi/`."""
 
+import json
 from typing import Any
 
-from service.api import forms, multipart, problems
+from service.api import forms, multipart, problems, reference
 from service.api.endpoint import Endpoint
 
 Json = dict[str, Any]
@@ -36,8 +37,7 @@ def responses(endpoint: Endpoint) -> Responses:
 
 
 def request_body(endpoint: Endpoint) -> Json:
-    extra: Any = endpoint.request_model.model_config["json_schema_extra"]
-    content: Json = {forms.JSON: {"example": extra["examples"][0]}}
+    content: Json = {}
     if endpoint.files:
         schema = endpoint.request_model.model_json_schema(ref_template="#/components/schemas/{model}")
         fields = schema["properties"] | dict.fromkeys(endpoint.files, _BINARY)
@@ -54,7 +54,21 @@ def complete(document: Json) -> None:
                 if status != "200":
                     (content,) = response["content"].values()
                     response["content"] = {problems.MEDIA_TYPE: content}
+    _add_reference(document)
     scheme = {"type": "http", "scheme": "bearer", "description": "`DESCENT_API_KEY`"}
     document["components"]["securitySchemes"] = {"apiKey": scheme}
     # The empty alternative is for a server that has no key.
     document["security"] = [{"apiKey": []}, {}]
+
+
+def _add_reference(document: Json) -> None:
+    """Not through the routes, since FastAPI drops each `null` from what they declare."""
+    answers = json.loads(reference.ANSWERS.read_bytes())
+    for path, topic in reference.TOPICS.items():
+        operation = document["paths"][path]["post"]
+        operation["description"] = reference.description(path)
+        for part, values in (
+            (operation["requestBody"], topic.examples),
+            (operation["responses"]["200"], answers[path]),
+        ):
+            part["content"][forms.JSON]["examples"] = {title: {"value": value} for title, value in values.items()}

@@ -35,6 +35,10 @@ class Closed(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
+class Illustrated(Closed):
+    figure: str | None = Field(None, description="With `include`: the figure of this same run, as SVG")
+
+
 class Note(Closed):
     code: str = Field(description="A stable word for programs to test")
     detail: str
@@ -56,7 +60,7 @@ class GradientFormulas(Closed):
     gradient: str | list[str] | dict[str, str] = Field(description="In the point's form, one text for each variable")
 
 
-class DerivativeAnswer(Closed):
+class DerivativeAnswer(Illustrated):
     value: Numbers
     derivative: Numbers = Field(description="`null` where there is none; `notes` says why")
     tangent: Tangent
@@ -64,12 +68,14 @@ class DerivativeAnswer(Closed):
     formulas: DerivativeFormulas | None = None
 
 
-class GradientAnswer(Closed):
+class GradientAnswer(Illustrated):
     value: Numbers
     gradient: PointAnswer = Field(description="In the point's form; for `points`, a list of those")
     notes: list[Note]
     hessian: list[list[Any]] | None = Field(None, description="A matrix; for `points`, a list of them")
-    variables: list[str] | None = Field(None, description="The labels of the Hessian's rows")
+    variables: list[str] | None = Field(
+        None, description="The label of each number of the point, and so of the Hessian's rows"
+    )
     formulas: GradientFormulas | None = None
 
 
@@ -94,6 +100,7 @@ class Minimum(Closed):
     x: PointAnswer
     value: float
     count: int = Field(description="How many starts led here")
+    best: bool = Field(description="Whether no other is better, as far as their values can be told apart")
 
 
 class StateAnswer(Closed):
@@ -131,11 +138,11 @@ class RunResult(Closed):
     state: StateAnswer | None = None
 
 
-class DescentAnswer(RunResult):
+class DescentAnswer(Illustrated, RunResult):
     notes: list[Note]
     runs: list[RunResult] | None = None
     best: int | None = Field(None, description="Which of `runs` the top level repeats")
     minima: list[Minimum] | None = None
     fit: Fit | None = None
-    variables: list[str] | None = Field(None, description="The labels of the rows of `fit.correlations`")
+    variables: list[str] | None = Field(None, description="The label of each number of `x`")
     formulas: GradientFormulas | None = None

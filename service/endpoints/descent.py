@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from service.solvers.history import EXTRA_COLUMNS, HistoryTooLargeError, Thinnin
 from service.solvers.iterate import Run
 from service.solvers.multistart import Search, search
 from service.solvers.runs import Schedule, Setup, best_of, run_all
+from service.tolerances import SETTLED, SIGNIFICANT
 
 
 @contextmanager
@@ -39,6 +40,8 @@ def descent(request: DescentRequest) -> Iterator[DescentResult]:
         budget.expect((request.step_num or 0) * (2e-7 + count * 2e-8))
     with bind(request, *first_start(request), sign=-1 if request.maximize else 1) as objective, ExitStack() as stack:
         layout = objective.compiled.layout
+        if "variables" in request.include:
+            enforce("max_answer_size", NUMBERS_PER_NAME * layout.size, "/include", "Leave out variables.")
         if (request.starts or count) > 1:
             each = max(layout.size, NUMBERS_PER_NAME * len(layout.names) if layout.form == "object" else 0)
             enforce("max_answer_size", (request.starts or count) * each, "/starts" if request.starts else "/runs")
@@ -68,12 +71,28 @@ def descent(request: DescentRequest) -> Iterator[DescentResult]:
         _add_constraints(result, problem, runs)
         training.complete(result, runs, setups)
         if found:
-            result.minima = [LocalMinimum(m.run.x, objective.sign * m.run.value + 0.0, m.count) for m in found.minima]
+            result.minima = _minima(found, objective)
             result.notes += _search_notes(found, request.starts or 0)
         if "fit" in request.include:
             result.fit, notes = _fit(problem.exact, runs[result.best])
             result.notes += notes
         yield result
+
+
+def _minima(found: Search, objective: Objective) -> list[LocalMinimum]:
+    minima = [LocalMinimum(m.run.x, objective.sign * m.run.value + 0.0, m.count) for m in found.minima]
+    ceiling = math.inf
+    with suppress(budget.OutOfTimeError), budget.overtime():
+        for minimum, run in zip(minima, [m.run for m in found.minima], strict=True):
+            # A value is uncertain by its rounding, and by what the slope would still gain over the error in x.
+            size = abs(run.value) + np.abs(run.gradient * run.x).sum()
+            doubt = SIGNIFICANT * objective.exact.rounding_error(run.x) + SETTLED * size
+            if run.value - doubt > ceiling:
+                break
+            minimum.best, ceiling = True, min(ceiling, run.value + doubt)
+    for minimum in minima[:1]:
+        minimum.best = True
+    return minima
 
 
 def _search_notes(found: Search, starts: int) -> list[Answer]:

@@ -43,8 +43,7 @@ class RunRecord:
             gradient_norm=np.hypot.reduce(np.abs(self.gradient), keepdims=True),
         )
 
-    def as_json(self, layout: Layout) -> Answer:
-        history = self.history
+    def as_json(self, layout: Layout, history_rows: int | None) -> Answer:
         answer: Answer = {
             "status": self.status,
             "message": self.message,
@@ -53,18 +52,8 @@ class RunRecord:
             "x": layout.present(self.x),
             "value": self.value,
             "gradient": layout.present(self.gradient),
-            "history": history
-            and {
-                "step": history.step,
-                "x": layout.present(history.x),
-                "value": history.value,
-                "gradient_norm": history.gradient_norm,
-            },
+            "history": self._history_json(layout, history_rows),
         }
-        if self.track:
-            answer["history"]["track"] = self.track
-        if self.violation is not None:
-            answer["history"]["violation"] = self.violation
         if self.constraints:
             answer["constraints"] = self.constraints
         if self.state:
@@ -75,12 +64,39 @@ class RunRecord:
             answer["suggested_lr"] = self.suggested_lr
         return answer
 
+    def _history_json(self, layout: Layout, max_rows: int | None) -> Answer | None:
+        history = self.history
+        if not history or max_rows == 0:
+            return None
+        rows = _sample(len(history.step), max_rows)
+        answer: Answer = {
+            "step": history.step[rows],
+            "x": layout.present(history.x[rows]),
+            "value": history.value[rows],
+            "gradient_norm": history.gradient_norm[rows],
+        }
+        if self.track:
+            answer["track"] = {name: values[rows] for name, values in self.track.items()}
+        if self.violation is not None:
+            answer["violation"] = self.violation[rows]
+        return answer
+
+
+def _sample(count: int, max_rows: int | None) -> Array | slice:
+    """The first rows, where a stride would hide an oscillation, and then an even sample that ends with the last."""
+    if max_rows is None or count <= max_rows:
+        return slice(None)
+    first = max_rows // 2
+    rest = max_rows - first
+    return np.concatenate([np.arange(first), first - 1 + np.arange(1, rest + 1) * (count - first) // rest])
+
 
 @dataclass
 class LocalMinimum:
     x: Array
     value: float
     count: int  # of the starts that led here
+    best: bool = False  # its value cannot be told from the best
 
 
 @dataclass
@@ -106,14 +122,16 @@ class DescentResult:
 
     def as_json(self) -> Answer:
         layout = self.layout
-        runs = [run.as_json(layout) for run in self.runs]
+        runs = [run.as_json(layout, self.request.history_rows) for run in self.runs]
         answer = runs[self.best] | {"notes": self.notes}
         if self.formulas:
             answer["formulas"] = self.formulas
         if self.request.starts:
-            answer["minima"] = [{"x": layout.present(m.x), "value": m.value, "count": m.count} for m in self.minima]
+            answer["minima"] = [vars(minimum) | {"x": layout.present(minimum.x)} for minimum in self.minima]
         if self.request.runs:
             answer |= {"runs": runs, "best": self.best}
+        if "variables" in self.request.include:
+            answer["variables"] = layout.labels()
         if "fit" in self.request.include:
             answer |= _fit_json(self.fit, layout) if self.fit else {"fit": None}
         return answer
@@ -132,5 +150,7 @@ def _fit_json(fit: Fit, layout: Layout) -> Answer:
 
 
 def with_history(request: DescentRequest) -> DescentRequest:
-    """A figure or a table is of the history, so it has one even if the request asks for none."""
-    return request.model_copy(update={"history_every": request.history_every or None})
+    """A figure or a table is of the history, so it has one even if the JSON is to hold none."""
+    if request.history_every != 0:
+        return request
+    return request.model_copy(update={"history_every": None, "history_rows": 0})

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, StrictBool
+from pydantic import Field, StrictBool
 
 from service.endpoints.answers import ArrayAnswer, Closed, Constraint, Matrix, Note
 from service.endpoints.fields import Count, Number, Positive, Side, Strict, Values
@@ -12,15 +12,9 @@ from service.verdict.endings import Status
 # The cells are checked as they are read, and only those of columns that are used.
 Table = dict[str, Any] | list[Any] | str
 _TABLE = "Columns by name, a list of records, or the text of a table"
-_EXAMPLE: dict[str, Any] = {
-    "model": "y = a*exp(-k*t) + c",
-    "data": {"t": [0, 10, 20, 30, 40, 60], "y": [9.9, 6.2, 3.6, 2.3, 1.3, 0.6]},
-}
 
 
 class FitRequest(Strict):
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
-
     model: str | None = Field(None, description="`observed = prediction`. Names that are not data are parameters")
     log_likelihood: str | None = Field(None, description="In place of `model`: that of a row, or their sum")
     data: Table = Field(description=_TABLE)

@@ -17,7 +17,7 @@ from service.endpoints.requests import GradientRequest
 from service.errors import RequestError
 from service.formula.layout import Layout
 from service.kernels.objective import Objective
-from service.limits import enforce
+from service.limits import NUMBERS_PER_NAME, enforce
 
 
 @dataclass
@@ -46,7 +46,9 @@ class GradientResult:
         }
         if self.hessians is not None:
             hessians = np.ascontiguousarray(self.hessians)
-            answer |= {"hessian": hessians if many else hessians[0], "variables": layout.labels()}
+            answer["hessian"] = hessians if many else hessians[0]
+        if self.hessians is not None or "variables" in self.request.include:
+            answer["variables"] = layout.labels()
         if self.formulas:
             answer["formulas"] = self.formulas
         return answer
@@ -82,6 +84,8 @@ def gradient(request: GradientRequest) -> Iterator[GradientResult]:
     with bind(request, points[0], pointer) as objective:
         layout = objective.compiled.layout
         enforce("max_values", layout.size * len(points), "/points")
+        if "variables" in request.include:
+            enforce("max_answer_size", NUMBERS_PER_NAME * layout.size, "/include", "Leave out variables.")
         if with_hessian:
             enforce("max_answer_size", layout.size**2 * len(points), "/include", "Leave out the Hessian.")
         x = _stack(layout, points)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from service import budget
 from service.arrays import Array
@@ -31,10 +31,6 @@ from service.limits import enforce
 
 
 class JacobianRequest(FormulaRequest):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"function": "[r*cos(p), r*sin(p)]", "at": {"r": 2, "p": 0.5}}]}
-    )
-
     function: str = Field(description="A formula that gives a vector, such as `[x*y, x + y]`")
     at: Point = Field(description="The point")
     include: Annotated[list[Literal["formulas"]], Field(fail_fast=True)] = Field(

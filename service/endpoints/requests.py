@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, StrictBool
+from pydantic import Field, StrictBool
 
 from service.endpoints import constraints
 from service.endpoints.fields import Count, Fraction, Point, Points, Positive, PositiveCount, Rate, Side, Strict, Values
@@ -37,21 +37,17 @@ class FormulaRequest(Strict):
 
 
 class DerivativeRequest(FormulaRequest):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"function": "x**2", "at": 10}]})
-
     at: Point = Field(description="A number, a list of numbers (one answer for each), or an object with one name")
     order: PositiveCount = Field(1, description="The order of the derivative; the tangent is always of order 1")
-    include: Annotated[list[Literal["formulas"]], Field(fail_fast=True)] = Field(
+    include: Annotated[list[Literal["formulas", "figure"]], Field(fail_fast=True)] = Field(
         default_factory=list, description="Extras"
     )
 
 
 class GradientRequest(FormulaRequest):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"function": "sum(x**2)", "at": [-3, 4, 1.5]}]})
-
     at: Point | None = Field(None, description="The point")
     points: Points | None = Field(None, description="In place of `at`: points of one form, answered with lists")
-    include: Annotated[list[Literal["formulas", "hessian"]], Field(fail_fast=True)] = Field(
+    include: Annotated[list[Literal["formulas", "hessian", "variables", "figure"]], Field(fail_fast=True)] = Field(
         default_factory=list, description="Extras"
     )
 
@@ -89,10 +85,6 @@ class RunSettings(Strict):
 
 
 class DescentRequest(RunSettings, FormulaRequest):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"function": "x0**2 + x1**2", "init_x": [-3, 4], "lr": 0.1, "step_num": 100}]}
-    )
-
     function: str = Field("", description="The formula to minimise. Leave it out to solve `constraints`")
     constraints: Annotated[list[str], Field(fail_fast=True)] = Field(
         default_factory=list, description="Comparisons that must hold, such as `x + y <= 3` or `A @ x == b`"
@@ -110,6 +102,9 @@ class DescentRequest(RunSettings, FormulaRequest):
     history_every: Count | None = Field(
         None, description="Keep every k-th step; 0 for no history. Default: every step that fits the answer"
     )
+    history_rows: Count | None = Field(
+        None, description="The most rows of a history in the JSON: half are its first, and the rest an even sample"
+    )
     runs: Annotated[list[RunSettings], Field(min_length=1, fail_fast=True)] | None = Field(
         None, description="Overrides, one for each run, to compare or sweep"
     )
@@ -123,7 +118,7 @@ class DescentRequest(RunSettings, FormulaRequest):
     track: Annotated[dict[str, str], Field(fail_fast=True)] = Field(
         default_factory=dict, description="Formulas by name, to evaluate on all their data at each row of the history"
     )
-    include: Annotated[list[Literal["formulas", "fit", "state"]], Field(fail_fast=True)] = Field(
+    include: Annotated[list[Literal["formulas", "fit", "state", "variables", "figure"]], Field(fail_fast=True)] = Field(
         default_factory=list, description="Extras"
     )
 

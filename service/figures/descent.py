@@ -116,13 +116,18 @@ def _path_panel(sampler: Sampler, result: DescentResult, trails: list[Trail], vi
     if len(trails) == 1 and not request.starts:
         panel.marks += _first_step(panel, trails[0], *paths[0])
     if minima.size:
-        best, other = ("highest maximum", "other maxima") if request.maximize else ("lowest minimum", "other minima")
-        if sampler.quantity == "violation":
-            best, other = "solution", "other solutions"
-        if len(minima) > 1:
-            panel.marks.append(Dots(minima[1:, 0], minima[1:, 1], "#ffffff", other, 11, "star"))
-        panel.marks.append(Dots(minima[:1, 0], minima[:1, 1], GOLD, best, 17, "star"))
+        panel.marks += _stars(result, minima)
     return panel
+
+
+def _stars(result: DescentResult, minima: Array) -> list[Mark]:
+    best = np.array([found.best for found in result.minima])
+    word, one, many = ("highest", "maximum", "maxima") if result.request.maximize else ("lowest", "minimum", "minima")
+    label = f"{word} {many if best.sum() > 1 else one}"
+    if not result.request.function.strip():
+        label = "solutions" if best.sum() > 1 else "solution"
+    others = [] if best.all() else [Dots(minima[~best, 0], minima[~best, 1], "#ffffff", f"other {many}", 11, "star")]
+    return [*others, Dots(minima[best, 0], minima[best, 1], GOLD, label, 17, "star")]
 
 
 def _first_step(panel: Panel, trail: Trail, x: Array, y: Array) -> list[Mark]:

@@ -45,7 +45,7 @@ def test_the_file_is_current(client):
 @pytest.mark.parametrize(("path", "media_type"), [(p, m) for p, e in ENDPOINTS.items() for m in e.renderers])
 def test_each_example_is_answered_in_each_documented_form(client, path, media_type):
     operation = DOCUMENT["paths"][path]["post"]
-    example = operation["requestBody"]["content"]["application/json"]["example"]
+    example = next(iter(operation["requestBody"]["content"]["application/json"]["examples"].values()))["value"]
     reply = client.post(path, json=example, headers={"Accept": media_type})
     assert (reply.status_code, reply.headers["content-type"].partition(";")[0]) == (200, media_type)
     assert media_type in operation["responses"]["200"]["content"]
@@ -92,7 +92,9 @@ def test_generated_requests_with_real_formulas_get_documented_replies(server, tm
     narrowed = copy.deepcopy(DOCUMENT)
     schemas = narrowed["components"]["schemas"]
     schemas["Point"] = schemas["Values"]
-    for path, endpoint in ENDPOINTS.items():
+    del narrowed["paths"]["/table"]
+    for path in narrowed["paths"].keys() & ENDPOINTS.keys():
+        endpoint = ENDPOINTS[path]
         schema = schemas[endpoint.request_model.__name__]
         for name in UNLIKELY_AT_RANDOM:
             schema["properties"].pop(name, None)
