@@ -85,9 +85,11 @@ def _bind_schedule(formula: str, steps: range, pointer: str, stack: ExitStack) -
     try:
         evaluator = stack.enter_context(bind_texts([Text(formula, pointer)], {}, {"step": np.zeros(())}, pointer))
     except RequestError as error:
-        if error.code != "unknown_name":
+        if error.code not in ("unknown_name", "not_a_number"):
             raise
-        detail = f"A rate may read only step, which counts from 0, as in 0.1*0.99^step. {error.detail}"
+        # The usual remedies, such as a value in data, do not serve a rate.
+        cause = error.detail.partition(". ")[0]
+        detail = f"{cause}. A rate is one number and may read only step, which counts from 0, as in 0.1*0.99^step."
         raise RequestError(error.code, detail, pointer, error.position) from None
     return RateSchedule(evaluator, steps, pointer)
 

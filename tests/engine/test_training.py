@@ -156,7 +156,8 @@ def test_a_stored_state_of_version_1_is_read(service):
     ("fields", "pointer", "words"),
     [
         ({"lr": "0.1/epoch"}, "/lr", "only step"),
-        ({"lr": "0.1*b"}, "/lr", "only step"),
+        ({"lr": "0.1*b"}, "/lr", "b has no value. A rate"),
+        ({"lr": "[0.1, 0.2]"}, "/lr", "not one number. A rate"),
         ({"lr": "0.1/step"}, "/lr", "inf at step 0"),
         ({"lr": "0.1 - step/50"}, "/lr", "at step 6"),
         ({"lr": "0.01/abs(step - 1001)", "step_num": 5000}, "/lr", "inf at step 1,001"),
