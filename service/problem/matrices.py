@@ -1,5 +1,6 @@
 """Linear algebra on matrices that are dense when a problem is small, and sparse (CSR) when it is large."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,6 +32,10 @@ def sparse(matrix: Matrix) -> Matrix:
 def entries(matrix: Matrix) -> Array:
     result: Array = matrix if is_dense(matrix) else matrix.data
     return result
+
+
+def is_finite(matrix: Matrix) -> bool:
+    return math.isfinite(entries(matrix).sum())
 
 
 def nonzeros(matrix: Matrix) -> tuple[Array, Array, Array]:

@@ -155,7 +155,7 @@ class Program:
     def hessian(self, x: Array, multipliers: Array) -> Matrix:
         """That of the Lagrangian, function + multipliers @ rows."""
         form = self._form
-        if self.is_quadratic and form.degree <= 1:
+        if not self.has_objective or (self.is_quadratic and form.degree <= 1):
             zeros = np.zeros(self.size)
             return matrices.diagonal(zeros, None if self.is_sparse else zeros)
         at = np.concatenate([x, multipliers[form.curved]])
@@ -225,7 +225,7 @@ class Program:
     def _finite(self, derivative: Callable[[Array, bool], Matrix], x: Array) -> Matrix:
         """Retry past NaN in unused branches, and then just beside a point that has no derivative."""
         result = derivative(x, self.met_singularity)
-        if math.isfinite(matrices.entries(result).sum()):
+        if matrices.is_finite(result):
             return result
         self.met_singularity = True
         size = self.size
@@ -233,7 +233,7 @@ class Program:
         for side in (0, 1, -1):
             beside = np.clip(x[:size] + side * np.where(x[:size] < self.high, offset, -offset), self.low, self.high)
             result = derivative(np.concatenate([beside, x[size:]]), True)
-            if math.isfinite(matrices.entries(result).sum()):
+            if matrices.is_finite(result):
                 break
         return result
 

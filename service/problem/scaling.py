@@ -1,5 +1,6 @@
 """Units in which a program's variables, function and rows are all of about size 1."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +9,12 @@ from service.arrays import EPSILON, Array
 from service.problem import matrices
 from service.problem.matrices import Matrix
 from service.problem.program import Program, Sample
+from service.tolerances import RESOLUTION
 
 # A variable's length is kept within this factor of the change in it that matters to some row.
 LEEWAY = 1e3
+# A variable that matters over less than this share of its size has an offset.
+OFFSET = 1e-4
 MAX_BALANCING_SWEEPS = 30
 
 
@@ -26,8 +30,9 @@ class Linearisation:
 
     @property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.gradient.sum() + matrices.entries(self.jacobian).sum()))
+        return matrices.is_finite(self.gradient) and matrices.is_finite(self.jacobian)
 
+    @functools.cached_property
     def magnitudes(self) -> tuple[float, Array]:
         """About the size of the terms of the function, and of each row."""
         size, sample = np.abs(self.sample.x), self.sample
@@ -71,40 +76,55 @@ class Units:
         return matrices.scaled(hessian, self.variables / self.function, self.variables)
 
 
-def first_lengths(program: Program, at: Linearisation) -> Array:
-    """Each variable's size; at 0, it is 1 unless the slopes show that to be far too short or long."""
-    size = np.abs(at.sample.x[: program.own_size])
-    if program.is_quadratic:
-        return balanced_lengths(program, at)
-    if (size > EPSILON**0.5).all():
-        return within_bounds(program, size)
-    balanced = balanced_lengths(program, at)
-    guess = np.where((balanced > LEEWAY) | (balanced < 1 / LEEWAY), balanced, 1.0)
-    return within_bounds(program, np.where(size > EPSILON**0.5 * guess, size, guess))
+def first_lengths(program: Program, at: Linearisation) -> tuple[Array, Array]:
+    """Each variable's length, and the origin from which its size is taken.
+
+    The length is the variable's size, and at 0 it is 1, unless the slopes show that to be far too short or long.
+    A variable such as Unix time, which matters over a tiny share of its size, is measured from where it is.
+    """
+    x = at.sample.x[: program.own_size]
+    size, magnitudes = np.abs(x), np.append(*at.magnitudes)
+    if program.is_quadratic or (size <= EPSILON**0.5).any():
+        guess = balanced_lengths(program, at)
+        if not program.is_quadratic:
+            guess = np.where((guess > LEEWAY) | (guess < 1 / LEEWAY), guess, 1.0)
+        size = np.where((size > EPSILON**0.5 * guess) & (not program.is_quadratic), size, guess)
+    values = np.abs(np.append(at.sample.value, at.sample.rows))
+    values[values < RESOLUTION * magnitudes] = 0
+    origin = np.zeros(len(x))
+    if ((values > 0) & (values < OFFSET * magnitudes)).any():
+        local = _balanced(program, at, values)
+        origin = np.where(local < OFFSET * np.abs(x), x, 0.0)
+        size = np.where(origin != 0, np.maximum(local, LEEWAY * RESOLUTION * np.abs(x)), size)
+    return within_bounds(program, size), origin
 
 
 def balanced_lengths(program: Program, at: Linearisation) -> Array:
-    """Lengths at which the terms of each row, and the row's own magnitude, are alike in their geometric mean.
+    """Those at which each variable matters as much as the other terms of its rows, but no less than its size."""
+    balanced = _balanced(program, at, np.append(*at.magnitudes))
+    return within_bounds(program, np.maximum(balanced, np.abs(at.sample.x[: program.own_size])))
 
-    This is the scaling of Curtis and Reid (1972). No length is less than its variable's size.
-    """
-    function, rows = at.magnitudes()
+
+def _balanced(program: Program, at: Linearisation, magnitudes: Array) -> Array:
+    """Curtis and Reid's scaling (1972): the terms of each row, and its magnitude, are alike in geometric mean."""
     gradient = at.gradient[None] if matrices.is_dense(at.jacobian) else matrices.sparse(at.gradient[None])
     row, column, slopes = matrices.nonzeros(matrices.blocks([[gradient], [at.jacobian]]))
-    logs, magnitudes = np.log(np.abs(slopes)), np.append(function, rows)
-    known = (magnitudes > 0) & np.isfinite(magnitudes)
-    anchors = np.log(np.where(known, magnitudes, 1.0))
-    in_row = np.maximum(np.bincount(row, minlength=len(known)) + known, 1)
-    in_column = np.maximum(np.bincount(column, minlength=program.size), 1)
-    lengths = np.zeros(program.size)
-    for _ in range(MAX_BALANCING_SWEEPS):
-        levels = (np.bincount(row, logs + lengths[column], len(known)) + anchors) / in_row
-        lengths, before = np.bincount(column, levels[row] - logs, program.size) / in_column, lengths
-        if not np.abs(lengths - before).max() > 0.1:
+    logs, known = np.log(np.abs(slopes)), (magnitudes > 0) & np.isfinite(magnitudes)
+    anchors, lengths = np.log(np.where(known, magnitudes, 1.0)), np.zeros(program.size)
+    for _ in range(2):
+        in_row = np.maximum(np.bincount(row, minlength=len(known)) + known, 1)
+        in_column = np.maximum(np.bincount(column, minlength=program.size), 1)
+        for _ in range(MAX_BALANCING_SWEEPS):
+            levels = (np.bincount(row, logs + lengths[column], len(known)) + anchors) / in_row
+            lengths, before = np.bincount(column, levels[row] - logs, program.size) / in_column, lengths
+            if not np.abs(lengths - before).max() > 0.1:
+                break
+        # A slope that is all but 0, as that of sin(x) at pi/2, says nothing of lengths.
+        telling = logs + lengths[column] - levels[row] > np.log(OFFSET)
+        if telling.all():
             break
-    own = program.own_size
-    balanced = np.exp(np.clip(np.nan_to_num(lengths[:own]), -300, 300))
-    return within_bounds(program, np.maximum(balanced, np.abs(at.sample.x[:own])))
+        row, column, logs = row[telling], column[telling], logs[telling]
+    return np.asarray(np.exp(np.clip(np.nan_to_num(lengths[: program.own_size]), -300, 300)))
 
 
 def within_bounds(program: Program, lengths: Array) -> Array:

@@ -14,7 +14,17 @@ from service.problem.constraints import Outcome
 from service.problem.matrices import Matrix
 from service.problem.program import Program
 from service.problem.scaling import Linearisation, Units
-from service.tolerances import ACTIVE, FEASIBLE, FLAT, NEGLIGIBLE, SIGNIFICANT, SLIGHT, STATIONARY, TOLERANCE
+from service.tolerances import (
+    ACTIVE,
+    FEASIBLE,
+    FLAT,
+    NEGLIGIBLE,
+    RESOLUTION,
+    SIGNIFICANT,
+    SLIGHT,
+    STATIONARY,
+    TOLERANCE,
+)
 from service.verdict.endings import Ending
 
 # Past this many variables, eigenvalues cost too much.
@@ -90,19 +100,28 @@ def examine(program: Program, at: Linearisation, multipliers: Array, lengths: Ar
         return evidence
     multipliers = np.where(evidence.active & (program.equal | (multipliers > 0)), multipliers, 0.0)
     hessian = program.hessian(x, multipliers)
-    if not at.is_finite or not np.isfinite(matrices.entries(hessian).sum()):
+    if not at.is_finite or not matrices.is_finite(hessian):
         return evidence
-    units = Units.of(program, at, np.maximum(lengths, np.abs(x[: program.own_size])), hessian)
+    units = Units.of(program, at, lengths, hessian)
     blur = NEGLIGIBLE * units.function / units.rows * evidence.active
     evidence.multipliers = np.where(np.abs(multipliers) > blur, multipliers, 0.0)
     slopes = at.gradient + multipliers @ at.jacobian
-    tolerance = (STATIONARY * np.abs(multipliers) + blur) @ abs(at.jacobian) + _own_tolerance(at, hessian, units)
     # An extra variable is a row's excess, which rounding may leave just above 0.
-    margin = np.where(np.arange(program.size) < program.own_size, 0.0, ACTIVE * units.variables)
-    pressed = ((x <= program.low + margin) & (slopes > tolerance)) | ((x >= program.high) & (slopes < -tolerance))
-    held = pressed | (program.low == program.high)
-    if not (held | (np.abs(slopes) <= tolerance)).all():
+    margin = np.zeros(program.size)
+    if program.size > program.own_size:
+        margin[program.corner_variables] = ACTIVE * at.magnitudes[1][program.own_count :]
+    inward = np.where(x <= program.low + margin, np.maximum(slopes, 0), 0) - np.where(
+        x >= program.high, np.minimum(slopes, 0), 0
+    )
+    left = np.where(program.low == program.high, 0.0, np.abs(slopes) - inward)
+    shared = (STATIONARY * np.abs(multipliers) + blur) @ abs(at.jacobian)
+    tolerance = shared + _own_tolerance(at, hessian, units, EPSILON * abs(at.sample.value))
+    if (left > tolerance).any():
+        tolerance = shared + _own_tolerance(at, hessian, units, program.rounding_errors(x)[0])
+    if not (left <= tolerance).all():
         return evidence
+    pressed = inward > tolerance
+    held = pressed | (program.low == program.high)
     evidence.is_stationary = True
     evidence.is_on_bound = bool((pressed & (program.low < program.high))[: program.own_size].any())
     binding = program.equal | (np.abs(multipliers) > blur * (STATIONARY / NEGLIGIBLE))
@@ -114,12 +133,16 @@ def examine(program: Program, at: Linearisation, multipliers: Array, lengths: Ar
     return evidence
 
 
-def _own_tolerance(at: Linearisation, hessian: Matrix, units: Units) -> Array:
+def _own_tolerance(at: Linearisation, hessian: Matrix, units: Units, noise: float) -> Array:
     """The slope that each variable may keep: a share of the function's, or what a move too small to matter leaves."""
     curvatures, lengths = np.abs(hessian.diagonal()), units.variables
-    unseen = np.sqrt(curvatures * SIGNIFICANT * EPSILON * abs(at.sample.value))
+    unseen = np.sqrt(curvatures * SIGNIFICANT * (noise + NEGLIGIBLE**2 * units.function))
     tolerance: Array = STATIONARY * np.abs(at.gradient) + np.minimum(unseen, TOLERANCE * curvatures * lengths)
-    tolerance += abs(hessian) @ (SLIGHT * STATIONARY * np.abs(at.sample.x) + NEGLIGIBLE * lengths)
+    tolerance += abs(hessian) @ (
+        RESOLUTION * np.abs(at.sample.x)
+        + SLIGHT * STATIONARY * np.minimum(np.abs(at.sample.x), lengths)
+        + NEGLIGIBLE * lengths
+    )
     return tolerance
 
 

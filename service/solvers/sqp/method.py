@@ -8,11 +8,11 @@ import numpy as np
 from service.arrays import EPSILON, Array
 from service.problem import matrices
 from service.problem.program import Program, Sample
-from service.problem.scaling import Linearisation, Units
+from service.problem.scaling import LEEWAY, Linearisation, Units
 from service.solvers.sqp import nearby
 from service.solvers.sqp.descent import Descent
 from service.solvers.sqp.restoration import restored
-from service.tolerances import RESOLUTION, RUNAWAY, SIGNIFICANT
+from service.tolerances import RESOLUTION, RUNAWAY, SIGNIFICANT, TOLERANCE
 from service.verdict import kkt
 from service.verdict.kkt import Evidence
 
@@ -25,6 +25,7 @@ NEARLY_ZERO = (1e-5, 1e-9, 100 * EPSILON, 0.0)
 SPREADS = (0.1, 1.0, 1.0, 3.0, 10.0, 0.3, 3.0, 1.0, 100.0, 10.0, 30.0, 1e4, 300.0)
 # How many feasible ones among them are descended from, and for how many rounds.
 MAX_RESTARTS, RESTART_ROUNDS = 4, 3
+RESTART_PENALTY = 100.0
 
 Steps = Generator[Linearisation, None, Evidence]
 
@@ -34,7 +35,11 @@ def solve(program: Program, start: Linearisation, may_restart: bool) -> Steps:
     descent = Descent(program, start)
     evidence = yield from _settle(descent, MAX_ROUNDS)
     # Linear constraints have no false valleys.
-    if evidence.is_minimum or evidence.has_plunged or program.is_linearly_constrained or not may_restart:
+    if evidence.has_plunged or program.is_linearly_constrained or not may_restart:
+        return evidence
+    # A run that could not reach the constraints by its own steps, or that a cusp of them trapped, may do far better.
+    is_sound = evidence.is_proven and not descent.has_strayed
+    if evidence.is_minimum and (is_sound or not program.has_objective or not start.sample.violations.any()):
         return evidence
     other = _from_other_starts(descent, start, evidence)
     if other is not evidence:
@@ -48,16 +53,20 @@ def _settle(descent: Descent, rounds: int) -> Steps:
     for _ in range(rounds):
         before = descent.at.sample
         yield from descent.steps(STEPS_PER_ROUND)
-        if descent.is_at_rest and (snapped := _snapped(descent)):
-            yield descent.move_to(snapped)
-        evidence = _examine(descent)
+        snapped = _snapped(descent) if descent.is_at_rest else None
+        evidence = _examine(descent, snapped or descent.at)
+        if snapped and not evidence.is_stationary and (plain := _examine(descent, descent.at)).is_stationary:
+            evidence = plain
+        elif snapped:
+            descent.at = snapped
+            yield snapped
         if not evidence.is_feasible:
-            sample = restored(program, descent.at.sample.x, descent.first_lengths)
+            sample = _mended(descent, before)
             if (sample.x != descent.at.sample.x).any():
                 yield descent.move_to(sample)
-                evidence = _examine(descent)
+                evidence = _examine(descent, descent.at)
             failures += not evidence.is_feasible
-        is_resting = evidence.is_stationary or (descent.is_at_rest and nearby.has_stayed(descent, before))
+        is_resting = evidence.is_stationary or (descent.is_at_rest and idle >= 2 and nearby.has_stayed(descent, before))
         if evidence.is_minimum or descent.has_run_away or failures == MAX_FAILED_RESTORATIONS:
             break
         if evidence.is_feasible and is_resting:
@@ -65,24 +74,44 @@ def _settle(descent: Descent, rounds: int) -> Steps:
                 break
             yield descent.move_to(lower)
         elif descent.is_at_rest:
-            descent.rebalance()
+            descent.rebalance(locally=idle % 2 == 0)
         if (idle := idle + descent.is_at_rest) == MAX_IDLE_ROUNDS:
             break
     if evidence.at is not descent.at:
         evidence = kkt.standing(program, descent.at)
     evidence.has_run_off |= descent.has_run_away
-    fall = first.sample.value - descent.at.sample.value
-    evidence.has_plunged = evidence.is_feasible and descent.has_plunged(fall, RUNAWAY * first.magnitudes()[0])
+    evidence.has_plunged = evidence.is_feasible and _has_plunged(descent, first)
     return evidence
 
 
-def _examine(descent: Descent) -> Evidence:
+def _has_plunged(descent: Descent, first: Linearisation) -> bool:
+    """Whether the function fell hugely, or still falls apace with a variable that ran away."""
+    at = descent.at
+    fall, pace = first.sample.value - at.sample.value, float(np.abs(at.gradient) @ np.abs(at.sample.x))
+    return fall > RUNAWAY * first.magnitudes[0] > 0 or (descent.has_run_away and 0 < TOLERANCE * fall < pace)
+
+
+def _examine(descent: Descent, at: Linearisation) -> Evidence:
     if descent.is_at_rest or not descent.program.has_objective:
-        return kkt.examine(descent.program, descent.at, descent.multipliers, descent.lengths)
-    return kkt.standing(descent.program, descent.at)
+        return kkt.examine(descent.program, at, descent.multipliers, np.maximum(descent.lengths, descent.sizes))
+    return kkt.standing(descent.program, at)
 
 
-def _snapped(descent: Descent) -> Sample | None:
+def _mended(descent: Descent, before: Sample) -> Sample:
+    """By restoration; failing that, from a little way back, since a step may land where a row has no slope."""
+    program, x = descent.program, descent.at.sample.x
+    nearest = restored(program, x, descent.first_lengths)
+    if program.is_linearly_constrained or _is_feasible(program, nearest):
+        return nearest
+    other = restored(program, x + (before.x - x) / LEEWAY, descent.first_lengths)
+    return other if _is_feasible(program, other) else nearest
+
+
+def _is_feasible(program: Program, sample: Sample) -> bool:
+    return sample.is_finite and kkt.standing(program, Linearisation.at(program, sample)).is_feasible
+
+
+def _snapped(descent: Descent) -> Linearisation | None:
     """With exact zeros, where steps would only creep up on them, and exactly on the limits of single variables."""
     program, sample = descent.program, descent.at.sample
     own = program.own_size
@@ -94,11 +123,15 @@ def _snapped(descent: Descent) -> Sample | None:
     trials = [np.where(np.abs(x) < fraction * descent.extent, 0.0, x) for fraction in NEARLY_ZERO]
     for each in {each.tobytes(): each for each in trials if (each != sample.x[:own]).any()}.values():
         trial = program.sample(each)
-        function, rows = descent.at.magnitudes()
+        function, rows = descent.at.magnitudes
         error = EPSILON * function + np.abs(descent.multipliers) @ (sample.violations + EPSILON * rows)
-        is_no_worse = trial.is_finite and trial.value <= sample.value + SIGNIFICANT * error
-        if is_no_worse and kkt.standing(program, Linearisation.at(program, trial)).is_feasible:
-            return trial
+        is_no_worse = trial.value <= sample.value + SIGNIFICANT * error
+        if (
+            is_no_worse
+            and trial.is_finite
+            and kkt.standing(program, at := Linearisation.at(program, trial)).is_feasible
+        ):
+            return at
     return None
 
 
@@ -106,21 +139,36 @@ def _from_other_starts(first: Descent, start: Linearisation, best: Evidence) -> 
     """A minimum that is no higher than `best`; failing that, a feasible point; failing that, the nearest to one."""
     program = first.program
     weights, restarts = 1 / Units.of(program, start, first.first_lengths).rows, 0
-    for x, lengths in _starts(program, start.sample.x[: program.own_size], first.first_lengths):
+    seen = None  # a feasible point that was no more than a start
+    for count, (x, lengths) in enumerate(_starts(program, start.sample.x[: program.own_size], first.first_lengths)):
         sample = restored(program, x, lengths)
         if not sample.is_finite:
             continue
         found = kkt.standing(program, Linearisation.at(program, sample))
-        if found.is_feasible:
-            found = _outcome(_settle(Descent(program, found.at, lengths), RESTART_ROUNDS))
-            if found.is_feasible and not (best.is_feasible and found.at.sample.value > best.at.sample.value):
-                best = found
-            if best.is_minimum or (restarts := restarts + 1) == MAX_RESTARTS:
-                break
+        if found.is_feasible and not best.is_feasible:
+            best = seen = found
+        # Restoration can be held up, as by a corner, where the function's own steps are not.
+        if found.is_feasible or (count < MAX_RESTARTS and program.has_objective and program.sample(x).is_finite):
+            at = found.at if found.is_feasible else Linearisation.at(program, program.sample(x))
+            descent = Descent(program, at, (lengths, first.origin))
+            # The first run may have strayed too far from the constraints.
+            descent.region.least_penalty = RESTART_PENALTY
+            found = _outcome(_settle(descent, RESTART_ROUNDS))
+            restarts += found.is_feasible
+        if found.is_feasible and (not best.is_feasible or _is_better(found, best, best is seen)):
+            best = found
         elif not best.is_feasible:
             new, old = (np.linalg.norm(each.at.sample.violations * weights) for each in (found, best))
-            best = best if new >= 0.999 * old else found
+            best = found if new < 0.999 * old else best
+        if best.is_minimum or restarts == MAX_RESTARTS:
+            break
     return best
+
+
+def _is_better(found: Evidence, best: Evidence, is_mere_start: bool) -> bool:
+    if best.is_minimum:
+        return found.is_minimum and found.at.sample.value < best.at.sample.value - TOLERANCE * abs(best.at.sample.value)
+    return found.at.sample.value <= best.at.sample.value or (found.is_minimum and is_mere_start)
 
 
 def _outcome(steps: Steps) -> Evidence:
@@ -136,7 +184,9 @@ def _starts(program: Program, start: Array, lengths: Array) -> Iterator[tuple[Ar
     """Each with its lengths. Those of zeros were guessed from slopes, which may be what failed, so 1 is tried too."""
     yield start, lengths
     random = np.random.default_rng(0)
-    for spread, own in zip(SPREADS, itertools.cycle([np.where(start == 0, 1.0, lengths), lengths])):
+    for spread, own in zip(
+        SPREADS, itertools.cycle([np.where(np.abs(start) < lengths / LEEWAY, 1.0, lengths), lengths])
+    ):
         offset = spread * own * random.standard_normal(len(start))
         yield nearby.reflected(program, start + offset), own
         yield nearby.reflected(program, start - offset), own

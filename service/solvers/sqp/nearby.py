@@ -7,7 +7,7 @@ from service.problem.program import Program, Sample
 from service.problem.scaling import Linearisation
 from service.solvers.sqp.descent import Descent
 from service.solvers.sqp.restoration import restored
-from service.tolerances import FEASIBLE, SIGNIFICANT, SLIGHT, STATIONARY
+from service.tolerances import FEASIBLE, RESOLUTION, SIGNIFICANT, SLIGHT, STATIONARY, TOLERANCE
 from service.verdict import kkt
 from service.verdict.kkt import Evidence
 
@@ -22,17 +22,19 @@ def lower_point(descent: Descent, evidence: Evidence) -> Sample | None:
     """A feasible one. If there is none, `evidence` gains what was seen."""
     program, here = descent.program, descent.at.sample
     own = program.own_size
-    x, lengths = here.x[:own], np.maximum(descent.lengths, np.abs(here.x[:own]))
+    x, lengths = here.x[:own], np.maximum(descent.lengths, descent.sizes)
     moves = list(np.random.default_rng(0).uniform(-1, 1, (1 if evidence.is_stationary else 3, own)) * lengths)
     if evidence.downhill is not None:
         moves.insert(0, evidence.downhill[:own])
-    wanted = here.value - FEASIBLE * abs(here.value) / SLIGHT - SIGNIFICANT * program.rounding_errors(here.x)[0]
+    noise, size = program.rounding_errors(here.x)[0], abs(here.value)
+    wanted = here.value - FEASIBLE * size / SLIGHT - SIGNIFICANT * noise
     ends = []
     for move in (side * move for move in moves for side in (NUDGE, -NUDGE)):
         sample = program.sample(reflected(program, x + move))
         if not sample.is_finite:
             continue
-        trial = Descent(program, Linearisation.at(program, sample), lengths)
+        size = max(size, abs(sample.value))
+        trial = Descent(program, Linearisation.at(program, sample), (lengths, descent.origin))
         trial.multipliers = evidence.multipliers
         inside = [at.sample for at in (trial.at, *trial.steps(MAX_STEPS)) if not at.sample.violations.any()]
         if not kkt.standing(program, trial.at).is_feasible:
@@ -43,17 +45,20 @@ def lower_point(descent: Descent, evidence: Evidence) -> Sample | None:
             inside.append(trial.at.sample)
         if inside and (lowest := min(inside, key=lambda each: each.value)).value < wanted:
             return lowest
-    drifts = np.abs(np.reshape(ends, (-1, own)) - x) / lengths
+    # Beside a pole, steps stop only for want of floats.
+    if noise > TOLERANCE * size:
+        return None
+    drifts = (np.abs(np.reshape(ends, (-1, own)) - x) - RESOLUTION * np.abs(x)) / lengths
     evidence.is_searched = bool(ends)
     evidence.is_attracting = len(ends) > 2 and bool((drifts <= STATIONARY).all())
-    evidence.has_run_off = bool(((drifts > SLIGHT * NUDGE) & (np.abs(x) > RUN_OFF * descent.first_lengths)).any())
+    evidence.has_run_off = bool(((drifts > SLIGHT * NUDGE) & (descent.sizes > RUN_OFF * descent.first_lengths)).any())
     evidence.has_run_off &= not program.is_quadratic
     return None
 
 
 def _unearned_gain(descent: Descent) -> float:
     """What rounding, or a violation within its tolerance, may have taken off the value."""
-    function, rows = descent.at.magnitudes()
+    function, rows = descent.at.magnitudes
     return float(2 * np.abs(descent.multipliers) @ (descent.at.sample.violations + EPSILON * rows) + EPSILON * function)
 
 

@@ -33,16 +33,16 @@ def restored(program: Program, x: Array, lengths: Array) -> Sample:
 
 
 def _steps(program: Program, sample: Sample, lengths: Array) -> Iterator[Sample]:
-    damping = FIRST_DAMPING
+    damping, start = FIRST_DAMPING, sample.x
     costs: list[float] = []
     for count in range(MAX_STEPS):
         at = Linearisation.at(program, sample)
         # Rounding in large rows must not hide the violation of small ones.
-        noise = 4 * EPSILON * at.magnitudes()[1]
+        noise = 4 * EPSILON * at.magnitudes[1]
         if not at.is_finite or (sample.violations <= noise).all():
             return
         if count % STEPS_PER_SCALING == 0:
-            units, costs = Units.of(program, at, np.maximum(lengths, np.abs(sample.x))), []
+            units, costs = Units.of(program, at, np.maximum(lengths, np.abs(sample.x - start))), []
         involved = program.equal | (sample.rows > 0)
         rows = np.where(sample.violations > noise, sample.rows / units.rows, 0.0)[involved]
         jacobian = units.jacobian(at.jacobian)[involved]

@@ -48,6 +48,9 @@ class Subproblem:
     low: Array
     high: Array
 
+    def within(self, radius: Array) -> "Subproblem":
+        return dataclasses.replace(self, low=np.maximum(self.low, -radius), high=np.minimum(self.high, radius))
+
     def violation(self, move: Array) -> float:
         return float(violations(self.rows + self.jacobian @ move, self.equal)[: self.elastic].sum())
 
