@@ -27,6 +27,7 @@ class Limits(BaseSettings):
     max_constraints: int = Field(2000, gt=0, description="Constraints in a request")
     max_constraint_rows: int = Field(100_000, gt=0, description="Numbers compared by all constraints together")
     max_matrix_entries: int = Field(6_000_000, gt=0, description="Entries in a Jacobian or Hessian of constraints")
+    max_factor_work: int = Field(3 * 10**9, gt=0, description="Multiplications to factor the matrices of constraints")
     max_steps: int = Field(10_000_000, gt=0, description="Steps of a descent")
     max_runs: int = Field(10_000, gt=0, description="Runs or starts of a descent")
     max_answer_size: int = Field(2_000_000, gt=0, description="Numbers in a history, or another table")

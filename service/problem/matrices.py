@@ -10,6 +10,7 @@ from service.arrays import Array
 from service.limits import LIMITS
 
 Matrix = Any
+Solve = Callable[[Array], Array]
 # A sparse matrix with this share of its entries filled is factored faster as a dense one.
 DENSE_SHARE = 0.1
 
@@ -80,22 +81,59 @@ def blocks(rows: Sequence[Sequence[Matrix]]) -> Matrix:
     return block_array(rows, format="csr")
 
 
-def _is_full(matrix: Matrix) -> bool:
+def is_full(matrix: Matrix) -> bool:
     return is_dense(matrix) or matrix.nnz >= DENSE_SHARE * matrix.shape[0] ** 2
 
 
-def saddle_point_solver(hessian: Matrix, jacobian: Matrix, damping: float) -> Callable[[Array], Array] | None:
-    """Solves systems with [[H, J'], [J, -damping I]]. None if that is singular."""
-    matrix = blocks([[hessian, jacobian.T], [jacobian, diagonal(np.full(jacobian.shape[0], -damping), hessian)]])
+def saddle_point_matrix(hessian: Matrix, jacobian: Matrix, damping: float) -> Matrix:
+    """[[H, J'], [J, -damping I]]"""
+    count, size = jacobian.shape
+    if not is_dense(hessian):
+        return blocks([[hessian, jacobian.T], [jacobian, diagonal(np.full(count, -damping), hessian)]])
+    matrix = np.zeros((size + count, size + count))
+    matrix[:size, :size], matrix[size:, :size], matrix[:size, size:] = hessian, jacobian, jacobian.T
+    matrix.flat[size * (size + count + 1) :: size + count + 1] = -damping
+    return matrix
+
+
+def solver(matrix: Matrix) -> Solve | None:
+    """None if the matrix is singular."""
     try:
-        if is_dense(matrix) or not matrix.shape[0]:
+        if is_full(matrix):
             return np.linalg.inv(dense(matrix)).dot
         from scipy.sparse.linalg import splu
 
-        solve: Callable[[Array], Array] = splu(matrix.tocsc()).solve
+        # A low threshold lets pivots keep to the order that limits fill; callers refine what they get.
+        solve: Solve = splu(matrix.tocsc(), diag_pivot_thresh=0.01).solve
     except (np.linalg.LinAlgError, RuntimeError):
         return None
     return solve
+
+
+def equality_solver(hessian: Matrix, jacobian: Matrix, damping: float) -> Solve | None:
+    """For a saddle-point matrix with next to no damping. A sparse row with one entry just fixes its variable."""
+    if is_dense(hessian):
+        return solver(saddle_point_matrix(hessian, jacobian, damping))
+    count, size = jacobian.shape
+    (lone,) = np.nonzero(np.diff(jacobian.indptr) == 1)
+    lone = lone[jacobian.data[jacobian.indptr[lone]] != 0]
+    fixed, first = np.unique(jacobian.indices[jacobian.indptr[lone]], return_index=True)
+    lone = lone[first]
+    slopes = jacobian.data[jacobian.indptr[lone]]
+    kept = np.ones(size + count, bool)
+    kept[fixed] = kept[size + lone] = False
+    free, rows = kept[:size], kept[size:]
+    solve_rest = solver(saddle_point_matrix(hessian[free][:, free], jacobian[rows][:, free], damping))
+
+    def solve(sides: Array) -> Array:
+        found = np.zeros(size + count)
+        found[fixed] = sides[size + lone] / slopes
+        if solve_rest:
+            found[kept] = solve_rest((sides - np.append(hessian @ found[:size], jacobian @ found[:size]))[kept])
+        found[size + lone] = (sides[:size] - hessian @ found[:size] - found[size:] @ jacobian)[fixed] / slopes
+        return found
+
+    return solve_rest and solve
 
 
 def is_positive_definite(matrix: Matrix, shift: Array) -> bool:
@@ -104,7 +142,7 @@ def is_positive_definite(matrix: Matrix, shift: Array) -> bool:
         used = np.diff(matrix.indptr) > 0
         matrix, shift = matrix[used][:, used], shift[used]
     try:
-        if _is_full(matrix):
+        if is_full(matrix):
             return bool(np.isfinite(np.linalg.cholesky(dense(matrix) + np.diag(shift))).all())
         from scipy.sparse.linalg import splu
 

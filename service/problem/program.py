@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from service import budget
 from service.arrays import EPSILON, Array
 from service.formula import corners, differentiate, hinges
 from service.formula.degree import degrees
@@ -102,9 +103,11 @@ class Program:
         self.is_linearly_constrained = not form.weights
         self.is_quadratic = self.is_linearly_constrained and form.degree <= 2
         self.has_objective = form.degree > 0
-        self.work = form.work
+        if self.is_sparse:
+            budget.expect(1.0)
         self.met_singularity = False
         self._matrix_functions: dict[tuple[str, bool], Callable[[Array], Matrix]] = {}
+        self._weighed = 0, 0.0  # the entries of the last matrices whose factorisation was weighed, and its work
         self._constants: dict[str, Matrix] = {}
 
     @property
@@ -160,6 +163,24 @@ class Program:
             return matrices.diagonal(zeros, None if self.is_sparse else zeros)
         at = np.concatenate([x, multipliers[form.curved]])
         return self._jacobian("hessian", form.lagrangian_gradient, at, self.is_quadratic)
+
+    def factor_work(self, hessian: Matrix | None, jacobian: Matrix) -> float:
+        """About how many multiplications one factorisation of a step's equations takes. Too many are refused."""
+        if not self.is_sparse:
+            return (self.size + self.count) ** 3 / 3
+        hessian = matrices.diagonal(np.ones(self.size), jacobian) if hessian is None else hessian
+        if hessian.nnz + jacobian.nnz > 1.2 * self._weighed[0]:
+            from service.problem.fill import factor_work
+
+            self._weighed = (
+                hessian.nnz + jacobian.nnz,
+                factor_work(matrices.saddle_point_matrix(hessian, jacobian, 1.0)),
+            )
+            pointer = "/constraints" if self.own_count else "/function"
+            enforce(
+                "max_factor_work", round(self._weighed[1]), pointer, "Use fewer variables, or couple fewer of them."
+            )
+        return self._weighed[1]
 
     def rounding_errors(self, x: Array) -> tuple[float, Array]:
         """First-order bounds, for the function and for each row."""

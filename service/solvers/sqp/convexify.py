@@ -7,8 +7,8 @@ from service.arrays import Array
 from service.problem import matrices
 from service.problem.matrices import Matrix
 
-# Past this many variables, eigenvalues cost too much.
-MAX_DECOMPOSED = 400
+# Past this many variables, eigenvalues cost far more than a step; the second is for a Hessian with few zeros.
+MAX_DECOMPOSED, MAX_FULL_DECOMPOSED = 400, 1000
 # The curvature that is added across the constraints is at most this many times the largest there is.
 MAX_STIFFENING = 100.0
 
@@ -17,7 +17,7 @@ def convexify(hessian: Matrix, floor: Array, normals: Matrix, free: Array) -> Ma
     """`floor` is added to the diagonal. `normals` are the active rows, and `free` the variables off their bounds."""
     if matrices.is_positive_definite(hessian, floor / 2):
         return hessian + matrices.diagonal(floor, hessian)
-    if len(floor) > MAX_DECOMPOSED:
+    if len(floor) > (MAX_FULL_DECOMPOSED if matrices.is_full(hessian) else MAX_DECOMPOSED):
         return _shifted(hessian, floor, normals, free)
     flipped = _flipped(matrices.dense(hessian), matrices.dense(normals), free) + np.diag(floor)
     return flipped if matrices.is_dense(hessian) else matrices.sparse(flipped)
@@ -42,7 +42,7 @@ def _shifted(hessian: Matrix, floor: Array, normals: Matrix, free: Array) -> Mat
     """Stiff across the constraints, plus the least multiple of the identity that then suffices."""
     bound = float((abs(hessian) @ np.ones(len(floor))).max())
     stiff = hessian + matrices.stiffness(normals, free) * (2 * bound)
-    for shift in bound * np.append(0, np.logspace(-6, 0, 7)):
+    for shift in bound * np.append(0, np.logspace(-7, 0, 15)):
         budget.check()
         if matrices.is_positive_definite(stiff, floor / 2 + shift):
             break

@@ -121,7 +121,9 @@ class Descent:
             floor = CURVATURE_FLOOR * np.where(terms > RESOLUTION, np.minimum(terms, 1), 1)
         free = last.pinned == 0 if last else np.ones(program.size, bool)
         free |= (program.low < x) & (x < program.high)
+        program.factor_work(hessian, jacobian)
         hessian = convexify(hessian, floor, jacobian[last.active if last else program.equal], free)
         low, high = (program.low - x) / units.variables, (program.high - x) / units.variables
         rows = at.sample.rows / units.rows
-        return Subproblem(gradient, hessian, rows, jacobian, program.equal, program.own_count, low, high)
+        work = program.factor_work(hessian, jacobian)
+        return Subproblem(gradient, hessian, rows, jacobian, program.equal, program.own_count, low, high, work)

@@ -43,6 +43,7 @@ def _steps(program: Program, sample: Sample, lengths: Array) -> Iterator[Sample]
             return
         if count % STEPS_PER_SCALING == 0:
             units, costs = Units.of(program, at, np.maximum(lengths, np.abs(sample.x - start))), []
+        program.factor_work(None, at.jacobian)
         involved = program.equal | (sample.rows > 0)
         rows = np.where(sample.violations > noise, sample.rows / units.rows, 0.0)[involved]
         jacobian = units.jacobian(at.jacobian)[involved]
@@ -73,11 +74,14 @@ def _step(program: Program, x: Array, rows: Array, jacobian: Matrix, damping: fl
         blocked = ((x <= program.low) & (move < 0)) | ((x >= program.high) & (move > 0))
         if attempt and not blocked.any():
             break
+        budget.check()
         free &= ~blocked
         count, columns = int(free.sum()), jacobian[:, free]
         slope = float(np.abs(matrices.entries(columns)).max(initial=0.0))
         root = (damping * slope * float(np.linalg.norm(rows))) ** 0.5
-        solve = matrices.saddle_point_solver(matrices.diagonal(np.full(count, root), jacobian), columns, root)
+        solve = matrices.solver(
+            matrices.saddle_point_matrix(matrices.diagonal(np.full(count, root), jacobian), columns, root)
+        )
         move = np.zeros(len(x))
         if solve:
             move[free] = solve(np.concatenate([np.zeros(count), -rows]))[:count]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.arrays import EPSILON, Array
+from service.arrays import EPSILON
 from service.problem.program import Program, Sample
 from service.problem.scaling import Linearisation, Units
 from service.solvers.sqp.subproblem import Step, Subproblem
