@@ -47,9 +47,16 @@ def restate(roots: Sequence[Node], variables: Sequence[Node]) -> list[Node]:
     return [restated[root] for root in roots]
 
 
+def may_hide_corner(node: Node) -> bool:
+    return node.op in ("gt", "ge") or _is_root_of_square(node)
+
+
+def _is_root_of_square(node: Node) -> bool:
+    return node.op == "sqrt" and node.args[0].op == "pow" and node.args[0].args[1].equals(2)
+
+
 def _as_abs(node: Node) -> Node:
-    is_root_of_square = node.op == "sqrt" and node.args[0].op == "pow" and node.args[0].args[1].equals(2)
-    return node.args[0].args[0].call("abs") if is_root_of_square else node
+    return node.args[0].args[0].call("abs") if _is_root_of_square(node) else node
 
 
 def _combined(node: Node, known: dict[Node, tuple[Node, _Sides]], varying: set[Node]) -> tuple[Node, _Sides] | None:

@@ -1,4 +1,4 @@
-"""What it costs to factor a sparse symmetric matrix. The factorisation cannot be interrupted, so it is weighed first."""
+"""What it costs to factor a sparse symmetric matrix. That cannot be interrupted, so it is weighed first."""
 
 from typing import Any
 

@@ -288,7 +288,7 @@ def convex_corners(problem: Problem) -> tuple[list[Node], tuple[Node, ...]]:
 
 def _with_hinges(roots: list[Node], variables: list[Node]) -> list[Node] | None:
     """None if they can hold no corner."""
-    operations = {node.op for node in walk(roots)}
-    if not operations.isdisjoint(["gt", "ge", "sqrt"]):
+    order = walk(roots)
+    if any(map(hinges.may_hide_corner, order)):
         return hinges.restate(roots, variables)
-    return None if operations.isdisjoint(corners.BENDS) else roots
+    return roots if any(node.op in corners.BENDS for node in order) else None

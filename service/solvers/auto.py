@@ -112,7 +112,7 @@ class Auto(Stream):
         yield self.problem.evaluate(start, self.orders[0])
         if via is not None:
             yield self.problem.evaluate(via, self.orders[0])
-        if self.problem.traits.has_corners and (yield from sqp.past_corners(self.problem.exact, self.point)):
+        if (yield from sqp.past_corners(self.problem.exact, self.point)):
             self._evidence = Evidence(self.problem.exact, self.point, self.scales, None, self.trail, is_proven=True)
             return
         # The first round may stop at the tolerance. If its end fails the test, the others go on to rounding, exactly.

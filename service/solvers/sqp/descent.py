@@ -54,6 +54,9 @@ class Descent:
         self.extent = np.maximum(self.extent, self.sizes)
         return self.at
 
+    def forget_multipliers(self) -> None:
+        self.multipliers, self.region = 0 * self.multipliers, TrustRegion(least_penalty=self.region.least_penalty)
+
     def rebalance(self, locally: bool) -> None:
         """Forget the lengths that the run has had, which may be what holds it up."""
         if locally:

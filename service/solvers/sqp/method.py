@@ -64,6 +64,8 @@ def _settle(descent: Descent, rounds: int) -> Steps:
             sample = _mended(descent, before)
             if (sample.x != descent.at.sample.x).any():
                 yield descent.move_to(sample)
+                if not descent.is_at_rest:
+                    descent.forget_multipliers()
                 evidence = _examine(descent, descent.at)
             failures += not evidence.is_feasible
         is_resting = evidence.is_stationary or (descent.is_at_rest and idle >= 2 and nearby.has_stayed(descent, before))

@@ -9,7 +9,7 @@ from service import budget
 from service.arrays import Array
 from service.errors import RequestError
 from service.problem.problem import Point, Problem
-from service.problem.program import Program
+from service.problem.program import Program, convex_corners
 from service.problem.scaling import Linearisation
 from service.solvers.history import Thinning
 from service.solvers.iterate import Iteration, Run
@@ -52,9 +52,11 @@ class Constrained(Stream):
 
 def past_corners(problem: Problem, point: Point) -> Generator[Point, None, bool]:
     """Descend a function whose corners are convex. True if multipliers prove a minimum."""
+    if not math.isfinite(point.value) or not convex_corners(problem)[1]:
+        return False
     program = Program(problem)
     # Corners that cannot be lifted hold the steps up, which only a small problem can afford.
-    if program.size == program.own_size or (program.is_sparse and program.is_rough) or not math.isfinite(point.value):
+    if program.is_sparse and program.is_rough:
         return False
     try:
         start = Linearisation.at(program, program.sample(point.x))
