@@ -1,4 +1,4 @@
-"""Score the service and SciPy, both at their default settings, on problems with known answers."""
+"""Score the service and other solvers, all at their default settings, on problems with known answers."""
 
 import argparse
 import time
@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import solvers
-from benchmarks.problems import general, mgh, multimodal, nist
+from benchmarks import constrained_solvers, solvers
+from benchmarks.problems import constrained, general, mgh, multimodal, nist
 from benchmarks.problems.problem import Outcome, Problem
 from benchmarks.server import serve
 from benchmarks.table import print_header, print_row
@@ -32,6 +32,7 @@ SETS = {
     "mgh": ProblemSet(lambda _: mgh.PROBLEMS, (solvers.least_squares, solvers.minimize), must_claim_success=False),
     "general": ProblemSet(lambda _: general.PROBLEMS, (solvers.minimize,)),
     "global": ProblemSet(lambda _: multimodal.PROBLEMS, (solvers.differential_evolution,), {"starts": 1000}),
+    "constrained": ProblemSet(constrained.read_problems, (constrained_solvers.ipopt, constrained_solvers.slsqp)),
 }
 
 
@@ -63,10 +64,17 @@ def score(set_name: str, problems: list[Problem], solver_name: str, solve: Solve
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
     parser.add_argument("--nist", type=Path, metavar="FOLDER", help="holds NIST's nonlinear regression files")
+    parser.add_argument("--constrained", type=Path, metavar="FOLDER", help="holds *-constrained.json files")
     parser.add_argument("--only", choices=SETS, help="score one set")
     parser.add_argument("--verbose", action="store_true", help="list each miss")
     arguments = parser.parse_args()
-    names = [arguments.only] if arguments.only else list(SETS)
+    names = (
+        [arguments.only]
+        if arguments.only
+        else [name for name in SETS if name != "constrained" or arguments.constrained]
+    )
+    if "constrained" in names and not (arguments.constrained and any(arguments.constrained.glob("*-constrained.json"))):
+        parser.error("--constrained must name a folder of *-constrained.json files")
     if "nist" in names and not (arguments.nist and any(arguments.nist.glob("*.dat"))):
         parser.error("--nist must name a folder of .dat files, unless --only names another set")
 
@@ -77,10 +85,10 @@ def main() -> None:
         print_header("Set", "Solver", "Solved", "Wrong, yet claimed success", "Slowest, s")
         for name in names:
             problem_set = SETS[name]
-            problems = problem_set.load(arguments.nist)
+            problems = problem_set.load(arguments.constrained if name == "constrained" else arguments.nist)
             misses += score(name, problems, "service", partial(solvers.service, server, **problem_set.request_fields))
             for peer in problem_set.peers:
-                misses += score(name, problems, f"SciPy `{peer.__name__}`", peer)
+                misses += score(name, problems, f"`{peer.__name__}`", peer)
     if arguments.verbose:
         print("", *misses, sep="\n")
 

@@ -16,6 +16,7 @@ ARITHMETIC = (
 )
 FUNCTIONS = (
     *("sin", "cos", "tanh", "atan", "exp", "log", "log1p", "sqrt", "abs", "hypot", "maximum", "where"),
+    *("tan", "asin", "acos", "atan2", "sinh", "cosh"),
     *("sum", "mean", "prod", "max", "dot", "pi", "e"),
 )
 

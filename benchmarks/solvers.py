@@ -11,7 +11,7 @@ from benchmarks.server import Server, encode
 
 def service(server: Server, problem: Problem, **fields: Any) -> Outcome:
     request = {"function": problem.function, "init_x": problem.start, "history_every": 0, **fields}
-    optional = {"data": problem.data, "bounds": problem.bounds}
+    optional = {"data": problem.data, "bounds": problem.bounds, "constraints": problem.constraints}
     reply = server.post("/descent", encode(request | {key: part for key, part in optional.items() if part}))
     answer = reply.json()
     if reply.code != 200:

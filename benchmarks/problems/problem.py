@@ -1,6 +1,7 @@
 """A problem with known minima, and the test of an answer to it."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -37,6 +38,8 @@ class Problem:
     residuals: str = ""  # for least-squares solvers: a tuple whose squares add up to the function
     certified_x: dict[str, float] = field(default_factory=dict)
     certified_errors: dict[str, float] = field(default_factory=dict)
+    constraints: tuple[str, ...] = ()
+    margins: tuple[float, ...] = ()  # for each minimum, if not six digits
 
     @property
     def layout(self) -> Layout:
@@ -54,10 +57,34 @@ class Problem:
         data = {name: np.array(part, float) for name, part in self.data.items()}
         return lambda x: formula(layout.split(x) | data)
 
+    def rows(self) -> dict[str, bool]:
+        """The constraints as formulas that must be at least 0, each with whether it must be just that."""
+        rows = {}
+        for parts in (re.split("(<=|>=|==)", text) for text in self.constraints):
+            for left, operator, right in zip(parts[::2], parts[1::2], parts[2::2], strict=False):
+                rows[f"({right}) - ({left})" if operator == "<=" else f"({left}) - ({right})"] = operator == "=="
+        return rows
+
+    def is_feasible(self, outcome: Outcome) -> bool:
+        """To six digits of the larger of 1 and each row's terms."""
+        x = self.layout.flatten(outcome.x)
+        for text, equal in self.rows().items():
+            row = self.in_numpy(text)
+            value = row(x)
+            violation = abs(value) if equal else -value
+            if not violation <= SIX_DIGITS:
+                terms = 1e8 * sum(abs(row(x - 1e-8 * move) - value) for move in np.diag(x))
+                if not violation <= SIX_DIGITS * terms:
+                    return False
+        return True
+
     def has_minimum(self, outcome: Outcome) -> bool:
+        if self.constraints and not (outcome.x and self.is_feasible(outcome)):
+            return False
         if self.certified_x:
             return _agree(outcome.x, self.certified_x, SIX_DIGITS)
-        return any(abs(outcome.value - known) <= (SIX_DIGITS * abs(known) or ZERO) for known in self.minima)
+        margins = self.margins or [SIX_DIGITS * abs(known) or ZERO for known in self.minima]
+        return any(abs(outcome.value - known) <= margin for known, margin in zip(self.minima, margins, strict=True))
 
     def has_standard_errors(self, outcome: Outcome) -> bool:
         return _agree(outcome.standard_errors, self.certified_errors, STANDARD_ERROR_TOLERANCE)
