@@ -23,7 +23,8 @@ class Ending(Enum):
     )
     TRAINING = (
         "max_steps",
-        "The steps ran out. Mini-batches keep a run moving round a {minimum}; to settle on it, let lr decay.",
+        "The steps ran out. Mini-batches keep a run moving round a {minimum} until lr is near 0, so judge it by its "
+        "value. Raise step_num to go on.",
     )
     ZIGZAGGING = "max_steps", "Each step overshoots and turns back, so the run gets only a little closer. Lower lr."
     CRAWLING = "max_steps", "The rate is so small that the point barely moved. Raise lr."
