@@ -6,6 +6,7 @@ ranges, and at last point by point.
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -103,23 +104,27 @@ def _at_points(tape: Tape, inputs: Mapping[Node, Array], count: int) -> Array:
 
 def _over_ranges(tape: Tape, inputs: Mapping[Node, Array]) -> Array:
     """For each output, one bound for all the points; infinite if there is none."""
-
-    def leaf(node: Node) -> Range:
-        if node.op != "input":
-            return node.param, node.param
-        array = inputs[node]
-        return (array.item(),) * 2 if array.size == 1 else (float(array.min()), float(array.max()))
-
     try:
-        ranges = tape.values(leaf, _RANGES)
-        size = {node: high if high > -low else -low for node, (low, high) in ranges.items()}
+        size, least = _magnitudes(tape, inputs)
         if math.isfinite(sum(size.values())):
-            bound = tape.bound(size, lambda node: max(ranges[node][0], -ranges[node][1], 0.0), EPSILON, UNDERFLOW)
+            bound = tape.bound(size, least, EPSILON, UNDERFLOW)
             if not (bound.nonlinear or bound.tied or bound.near):
                 return np.array([EPSILON * error for error in bound.errors])
     except ArithmeticError:
         pass
     return np.full(len(tape.outputs), np.inf)
+
+
+def _magnitudes(tape: Tape, inputs: Mapping[Node, Array]) -> tuple[dict[Node, float], Callable[[Node], float]]:
+    """The greatest and the least of each node, over the points."""
+    if all([array.size == 1 for array in inputs.values()]):
+        numbers = tape.values(lambda node: inputs[node].item() if node.op == "input" else node.param, _NUMBERS)
+        size = dict(zip(numbers, map(abs, numbers.values()), strict=True))
+        return size, size.__getitem__
+    ends = {node: (float(array.min()), float(array.max())) for node, array in inputs.items()}
+    ranges = tape.values(lambda node: ends[node] if node.op == "input" else (node.param, node.param), _RANGES)
+    size = {node: high if high > -low else -low for node, (low, high) in ranges.items()}
+    return size, lambda node: max(ranges[node][0], -ranges[node][1], 0.0)
 
 
 def _product(a: Range, b: Range) -> Range:
@@ -159,6 +164,17 @@ def _range_of(op: str, row: Operation) -> Callable[..., Range]:
     return enclose
 
 
+def _as_number(function: Rule) -> Rule:
+    return lambda *args: float(function(*args))
+
+
+_NUMBERS: dict[str, Rule] = {op: _as_number(function) for op, function in _FUNCTIONS.items()} | {
+    "add": operator.add,
+    "sub": operator.sub,
+    "neg": operator.neg,
+    "mul": operator.mul,
+    "div": operator.truediv,
+}
 _RANGES: dict[str, Callable[..., Any]] = {op: _range_of(op, OPERATIONS[op]) for op in _FUNCTIONS} | {
     "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
     "sub": lambda a, b: (a[0] - b[1], a[1] - b[0]),

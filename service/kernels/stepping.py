@@ -109,27 +109,23 @@ class Stepper:
         settings = {name: value if value.ndim else float(value) for name, value in self.settings.items()}
         # A lone run goes without the batch axis, which has quicker programs.
         tail = (runs,) * (runs > 1)
-        states, values = np.empty((1 + count * record, len(state), *tail)), np.empty((count, *tail))
-        gradients = np.empty((count * record, n, *tail))
         split = n * (1 + len(self.rule.per_variable))
         places = [*[slice(first, first + n) for first in range(0, split, n)], *range(split, len(state))]
         x, *memory = [state.reshape(-1, *tail)[place] for place in places]
-        for row in range(count + 1):
-            if record or row == count:
-                for place, part in zip(places, (x, *memory), strict=True):
-                    states[row * record, place] = part
-            if row == count:
-                break
+        path, values, gradients = [], np.empty((count, *tail)), []
+        for row in range(count):
             if rows:
                 derivatives.evaluator.replace_data({position: array[row] for position, array in rows.items()})
             if self.training.schedules:
                 settings["lr"] = rates[row] if tail else rates[row, 0]
             values[row], gradient, direction = self.evaluate(derivatives, x)
             if record:
-                gradients[row] = gradient
+                path.append((x, *memory))
+                gradients.append(gradient)
             change, *memory = self.rule.update(settings, direction, *memory)
             x = self._clip(x - change)
-        return states.reshape(-1, *state.shape), values.reshape(count, runs), gradients.reshape(-1, n, runs)
+        parts = [np.array(part).reshape(len(part), -1, runs) for part in zip(*path, (x, *memory), strict=True)]
+        return np.concatenate(parts, axis=1), values.reshape(count, runs), np.array(gradients).reshape(-1, n, runs)
 
     def evaluate(self, derivatives: Derivatives, x: Array) -> tuple[Array, Array, Array]:
         """The value, the gradient, and what the rule is given."""

@@ -69,6 +69,9 @@ class NativeStepper(Stepper):
         steps = math.inf if self.training.may_be_split else self.planned_steps
         if steps < MIN_STEPS or not derivatives.symbolic:
             return None
+        # A short run of scalars would notice the time that the estimate takes.
+        if compiled.all_scalars and steps * runs * STEP_SECONDS < kernel.COMPILE_SECONDS and not evaluator.steps_in_lanes:
+            return None
         moving = [compiled.data[position] for position in batched_data]
         fixed = [*set(compiled.data).difference(moving)]
         key = (derivatives.sign, derivatives.guarded, batched_data)
