@@ -51,19 +51,16 @@ class Operation:
 
 
 class Node:
-    __slots__ = ("args", "graph", "index", "op", "param", "shape")
+    __slots__ = ("args", "graph", "index", "op", "param", "shape", "size")
 
     def __init__(self, graph: Graph, op: str, args: tuple[Node, ...], shape: Shape, param: Any, index: int):
         self.graph = graph
         self.op = op
         self.args = args
         self.shape = shape
+        self.size = math.prod(shape) if shape else 1
         self.param = param
         self.index = index  # greater than that of every argument
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     def equals(self, number: float) -> bool:
         return self.op == "constant" and self.param == number
@@ -254,9 +251,10 @@ class Graph:
         if index % NODES_BETWEEN_CHECKS == NODES_BETWEEN_CHECKS - 1:
             budget.check()
             enforce("max_operations", index, "/function", "Send a shorter formula, or ask for a lower order.")
+        node = Node(self, op, args, shape, param, index)
         if shape:
-            enforce("max_array_size", math.prod(shape), "/function")
-        node = self.nodes[key] = Node(self, op, args, shape, param, index)
+            enforce("max_array_size", node.size, "/function")
+        self.nodes[key] = node
         return node
 
 

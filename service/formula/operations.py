@@ -215,6 +215,7 @@ OPERATIONS: dict[str, Operation] = {
         lambda _, a: a.call("sign"),
         corner=_itself,
         mpmath=_plainly(abs),
+        vectorised=True,
         never_negative=True,
         monotone=True,
     ),

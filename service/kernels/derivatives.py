@@ -8,6 +8,7 @@ import numpy as np
 from service.arrays import Array
 from service.formula import differentiate, squares
 from service.formula.differentiate import Forward
+from service.formula.gram import with_gram_matrices
 from service.formula.graph import Node
 from service.kernels.evaluator import Evaluator, Routine, directions
 
@@ -69,14 +70,14 @@ class Derivatives:
             flat = self.routine("hessian", self._hessian_nodes)(x)
             return flat[0], flat[1 : n + 1], flat[_symmetric_positions(n)]
         if x.ndim == 1:
-            hessian = self.hessian_product(x, np.eye(n))
+            hessian = self.routine("hessian columns", self._column_nodes)(x, np.eye(n))
         else:
             count = x.shape[1]
             hessian = self.hessian_product(np.tile(x, n), np.repeat(np.eye(n), count, axis=1)).reshape(n, n, count)
         return *self.first_order(x), (hessian + hessian.swapaxes(0, 1)) / 2
 
     def hessian_product(self, x: Array, direction: Array) -> Array:
-        return self.routine("hessian product", lambda: self._along_direction().of(self.gradient_nodes()))(x, direction)
+        return self.routine("hessian product", self._product_nodes)(x, direction)
 
     def residuals(self, x: Array) -> tuple[Array, Array, Array]:
         residuals = self.residual_nodes
@@ -90,6 +91,12 @@ class Derivatives:
 
     def _along_direction(self) -> Forward:
         return Forward(directions(self.compiled), self.guarded)
+
+    def _product_nodes(self) -> list[Node]:
+        return self._along_direction().of(self.gradient_nodes())
+
+    def _column_nodes(self) -> list[Node]:
+        return with_gram_matrices(self._product_nodes(), directions(self.compiled).values())
 
     def _by(self, variable: Node) -> Forward:
         return Forward({variable: variable.graph.constant(1)}, self.guarded)

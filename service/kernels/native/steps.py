@@ -70,7 +70,11 @@ class NativeStepper(Stepper):
         if steps < MIN_STEPS or not derivatives.symbolic:
             return None
         # A short run of scalars would notice the time that the estimate takes.
-        if compiled.all_scalars and steps * runs * STEP_SECONDS < kernel.COMPILE_SECONDS and not evaluator.steps_in_lanes:
+        if (
+            compiled.all_scalars
+            and steps * runs * STEP_SECONDS < kernel.COMPILE_SECONDS
+            and not evaluator.steps_in_lanes
+        ):
             return None
         moving = [compiled.data[position] for position in batched_data]
         fixed = [*set(compiled.data).difference(moving)]
