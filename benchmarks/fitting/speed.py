@@ -1,5 +1,6 @@
 """Large fits, and /fit over HTTP beside SciPy in this process."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from benchmarks.table import print_header, print_row
 
 DECAY = "y = a*exp(-k*t) + c"
 START = {"a": 2, "k": 0.5, "c": 0.5}
-REPEATS = 5
+REPEATS = 15
 # The peer's box reaches from the true value over this to the true value times it.
 BOX = 10
 
@@ -66,28 +67,33 @@ def from_a_start(server: Server) -> None:
     print_row("40 rows each", 1e3 * own, 1e3 * peer, peer / own)
 
 
-def _evolve(case: models.Case) -> float:
-    """At its fastest: it evaluates a whole population in one call."""
+def _evolve(case: models.Case, vectorized: bool) -> float:
+    """With `vectorized` it is at its fastest, since one call evaluates a whole population."""
     truth, unit = np.array(list(case.truth.values())), case.y.std()
 
     def losses(points: np.ndarray) -> np.ndarray:
-        misfit = (case.predict(points * truth[:, None]) - case.y[:, None]) / unit
-        return np.nan_to_num((misfit**2).sum(axis=0), nan=1e300, posinf=1e300)
+        misfit = (case.predict((points.T * truth).T).T - case.y) / unit
+        return np.nan_to_num((misfit**2).sum(axis=-1), nan=1e300, posinf=1e300)
 
     box = [(1 / BOX, BOX)] * len(truth)
-    start = optimize.differential_evolution(losses, box, vectorized=True, updating="deferred", polish=False, rng=0).x
+    options = {"vectorized": True, "updating": "deferred"} if vectorized else {}
+    start = optimize.differential_evolution(losses, box, polish=False, rng=0, **options).x
     found = optimize.least_squares(lambda u: (case.predict(u * truth) - case.y) / unit, start, x_scale="jac")
     return float(2 * found.cost * unit**2)
 
 
 def with_no_start(server: Server, seed: int) -> None:
-    rows = []
-    for case in models.cases(len(models.MODELS), seed):
-        reply, limit = server.post("/fit", encode(case.request())), case.reference() * (1 + 1e-5)
-        seconds, value = _timed(lambda case=case: _evolve(case))
-        rows.append((reply.seconds, seconds, reply.json().get("sum_of_squares", np.inf) <= limit, value <= limit))
-    own, peer, own_right, peer_right = np.array(rows).T
-    print_header(f"{len(rows)} models with no start", "Right", "Median, ms", "Total, s", "Median ratio")
-    print_row("/fit", int(own_right.sum()), 1e3 * np.median(own), own.sum(), 1)
-    name = "`differential_evolution` in a box, then `least_squares`"
-    print_row(name, int(peer_right.sum()), 1e3 * np.median(peer), peer.sum(), np.median(peer / own))
+    """Each model is new to the server, so its time includes parsing and compiling."""
+    cases = models.cases(len(models.MODELS), seed)
+    limits = np.array([case.reference() * (1 + 1e-5) for case in cases])
+    replies = [server.post("/fit", encode(case.request())) for case in cases]
+    own = np.array([(reply.seconds, reply.json().get("sum_of_squares", np.inf)) for reply in replies]).T
+    solvers = {"/fit": own}
+    for name, vectorized in {"vectorised": True, "by default": False}.items():
+        found = [_timed(functools.partial(_evolve, case, vectorized)) for case in cases]
+        solvers[f"`differential_evolution` in a box, {name}, then `least_squares`"] = np.array(found).T
+    print_header(f"{len(cases)} models with no start", "Right", "Median, ms", "Total, s", "Median ratio")
+    for name, (seconds, values) in solvers.items():
+        print_row(
+            name, int((values <= limits).sum()), 1e3 * np.median(seconds), seconds.sum(), np.median(seconds / own[0])
+        )
