@@ -20,6 +20,7 @@ from service.fitting import engine
 from service.fitting.estimates import Estimates
 from service.formula.layout import Layout
 from service.limits import enforce
+from service.verdict.endings import Ending
 
 _NO_ROWS = "This group has fewer complete rows than the model has parameters, so it was not fitted."
 
@@ -61,19 +62,22 @@ class _Writer:
         estimates, places, count = batch.estimates, batch.groups.tolist(), len(batch.groups)
         dropped = [self.dropped.get(place, []) for place in places]
         names = [self.data.labels[place] for place in places] if self.request.by else [None]
-        messages = {ending: message(ending, self.request.search) for ending in set(estimates.endings)}
-        undetermined = estimates.covariance.undetermined.tolist()
+        usual = message(Ending.MINIMUM, self.request.search)
+        messages = [usual if end is Ending.MINIMUM else message(end, self.request.search) for end in estimates.endings]
+        undetermined: list[list[str]] = [[] for _ in places]
+        for fit, parameter in np.argwhere(estimates.covariance.undetermined).tolist():
+            undetermined[fit].append(self.labels[parameter])
         fields: dict[str, list[Any]] = {"group": names} if self.request.by else {}
         fields |= {
             "status": [ending.status for ending in estimates.endings],
-            "message": [messages[ending] for ending in estimates.endings],
+            "message": messages,
             "notes": [a + dropped_note(b) for a, b in zip(cautions(estimates, self.labels), dropped, strict=True)],
             "parameters": self.by_name(np.where(np.isfinite(estimates.values), estimates.x, np.nan).T),
             "standard_errors": self.by_name(estimates.errors),
             "intervals": self.by_name(batch.intervals),
             "variables": [self.labels] * count,
             "covariance": estimates.covariance.matrix.tolist(),
-            "undetermined": [list(itertools.compress(self.labels, mask)) for mask in undetermined],
+            "undetermined": undetermined,
             "columns": [self.columns] * count,
             "rows": estimates.rows.tolist(),
             "dropped_rows": dropped,

@@ -84,6 +84,9 @@ def from_jacobian(jacobian: Array, fixed: Array) -> Covariance:
     scales = np.where((norms > 0) & sound[:, None], norms, 1.0)
     triangle = np.zeros((count, size, size))
     triangle[sound, :rows] = np.linalg.qr(jacobian / scales[:, None], mode="r")[sound]
+    # With unit columns, the least singular value is over a third of the determinant. An inverse is far quicker.
+    if not fixed.size and (np.abs(np.einsum("fii->fi", triangle)).prod(axis=1) > 3 * MIN_SINGULAR_VALUE).all():
+        return Covariance(np.linalg.inv(triangle).mT, np.zeros(triangle.shape), scales, np.full(count, size))
     free = _free_space(fixed, scales)
     _, singular, vectors = np.linalg.svd(triangle @ free)
     return _invert(singular, vectors, singular > MIN_SINGULAR_VALUE, scales, free)
