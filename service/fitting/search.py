@@ -103,15 +103,15 @@ def search(stack: Stack, pool: Pool, start: Array, rng: np.random.Generator) -> 
 def _patience(stack: Stack, x: Array, settled: Array, votes: Array) -> Array:
     """After how many rounds with no gain each search ends."""
     model = stack.model
-    size = len(model.nonlinear)
+    # A frequency has as many minima as there are rows, so it counts twice.
+    size = len(model.nonlinear) + len(model.angles)
     doubtful = ~settled
     if model.observed:
         found = stack.residuals(x)
-        doubtful |= ~residuals.explains_half(stack, found) | ~(
-            residuals.serial_correlation(stack, found)[1] < SUSPICIOUS
-        )
+        like_noise = residuals.serial_correlation(stack, found)[1] < SUSPICIOUS
+        doubtful |= ~(like_noise & residuals.explains_half(stack, found))
     # Where many descents agree, there is little left to find.
-    return np.where(doubtful, 1 + size, 1 + size // 3) + (votes < 3) * np.where(doubtful, 2, 1)
+    return np.where(doubtful, 1 + size, max(1, size - 1)) + (votes < 3) * np.where(doubtful, 2, 1)
 
 
 def _candidates(
