@@ -117,7 +117,7 @@ def _over_ranges(tape: Tape, inputs: Mapping[Node, Array]) -> Array:
 
 def _magnitudes(tape: Tape, inputs: Mapping[Node, Array]) -> tuple[dict[Node, float], Callable[[Node], float]]:
     """The greatest and the least of each node, over the points."""
-    if all([array.size == 1 for array in inputs.values()]):
+    if all(array.size == 1 for array in inputs.values()):
         numbers = tape.values(lambda node: inputs[node].item() if node.op == "input" else node.param, _NUMBERS)
         size = dict(zip(numbers, map(abs, numbers.values()), strict=True))
         return size, size.__getitem__
