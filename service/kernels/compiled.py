@@ -55,6 +55,13 @@ class Compiled:
             key, lambda: Compiled(self.source, root(), self.variables, self.data, self.layout, self.spans, self.outputs)
         )
 
+    def clear(self) -> None:
+        """Nodes point back at their graph, and memos at this. Only a full garbage collection would free them."""
+        self.root.graph.clear()
+        while self._memos:
+            if isinstance(memo := self._memos.popitem()[1], Compiled):
+                memo.clear()
+
     @property
     def size_in_bytes(self) -> int:
         nested = sum(memo.program_bytes for memo in self._memos.values() if isinstance(memo, Compiled))
@@ -101,5 +108,4 @@ class Cache:
                 while self.used > self.capacity and (oldest := self._remove(next(iter(self._entries)))):
                     dropped.append(oldest)
         for entry in dropped:
-            # Nodes point back at their graph; without this, only a full garbage collection would free them.
-            entry.root.graph.clear()
+            entry.clear()
