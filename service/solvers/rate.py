@@ -42,7 +42,9 @@ def suggest(problem: Problem, iteration: Iteration, endings: list[Ending], rates
     starts = trace.start_x[:, runs]
     shared = (starts == starts[:, :1]).all()
     starts = starts[:, :1] if shared else starts
-    tried, values = _first_guess(problem.exact, starts, shared), np.full(starts.shape[1], np.nan)
+    arrived = np.array([ending is Ending.MINIMUM for ending in endings]) & (trace.start_x == starts[:, :1]).all(axis=0)
+    minimum = trace.x[:, np.where(arrived, rates, np.inf).argmin()] if arrived.any() else None
+    tried, values = _first_guess(problem.exact, starts, shared, minimum), np.full(starts.shape[1], np.nan)
     for _ in range(MAX_TRIALS):
         wanted = np.where(large[runs], tried > 0, rates[runs] < SLIGHT * tried)
         waiting = np.isnan(values) & (wanted.any() if shared else wanted)
@@ -55,14 +57,19 @@ def suggest(problem: Problem, iteration: Iteration, endings: list[Ending], rates
     return suggestions
 
 
-def _first_guess(problem: Problem, starts: Array, shared: bool) -> Array:
-    """The reciprocal of the sharpest curvature. Descent is stable below twice that, which leaves some room."""
+def _first_guess(problem: Problem, starts: Array, shared: bool, minimum: Array | None) -> Array:
+    """The reciprocal of the sharpest curvature. Descent is stable below twice that, which leaves some room.
+
+    `minimum` is where another run from the same start has arrived, if any has.
+    """
     sharpest = _largest_curvature(problem, starts)
     if shared and problem.objective.work <= MAX_EXPLORING_WORK:
-        end = auto.explore(problem, starts[:, 0], Scales.at(starts[:, 0]))
-        if end and at_rest.conclude(end) is not Ending.MINIMUM:
-            return np.array([np.nan])
-        sharpest = np.maximum(sharpest, _largest_curvature(problem, end.point.x[:, None])) if end else sharpest
+        if minimum is None and (end := auto.explore(problem, starts[:, 0], Scales.at(starts[:, 0]))):
+            if at_rest.conclude(end) is not Ending.MINIMUM:
+                return np.array([np.nan])
+            minimum = end.point.x
+        if minimum is not None:
+            sharpest = np.maximum(sharpest, _largest_curvature(problem, minimum[:, None]))
     if sharpest.all():
         return _two_digits(1 / sharpest)
     # With no curvature to go by, cross a tenth of the way to the origin.

@@ -173,10 +173,10 @@ class _Region:
                 return new
 
     def _try(self, point: Point, trial: Array, predicted: float) -> Point | None:
-        problem, plain = self.problem, self.problem.objective.plain
+        problem = self.problem
         # Most trials are accepted, so only a costly model is worth a look at the value first.
-        quick = plain.writes_hessian or point.order is Order.GAUSS_NEWTON
-        if not predicted > 0 or not (quick or point.value - problem.objective.value(trial) > ACCEPTABLE * predicted):
+        quick = problem.objective.plain.writes_hessian or point.order is Order.GAUSS_NEWTON
+        if not predicted > 0 or not (quick or point.value - problem.evaluate(trial).value > ACCEPTABLE * predicted):
             return None
         new = None if problem.crosses_pole(point, trial) else problem.evaluate(trial, point.order)
         return new if new and problem.has_model(new) else None

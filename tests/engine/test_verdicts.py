@@ -168,3 +168,11 @@ def test_a_search_out_of_time_keeps_a_history(service, settings):
     assert answer["status"] == "time_limit"
     history = answer["history"]
     assert (history["step"][0], history["step"][-1], history["x"][-1]) == (0, answer["steps"], answer["x"])
+
+
+def test_a_sweep_suggests_the_same_rate_as_a_lone_run_without_exploring(service, monkeypatch):
+    ask = {"function": "cosh(x - 1) + 3*(y + 2)**2", "init_x": [0.5, 1], "step_num": 300}
+    alone = service.descent(**ask, lr=1e-5)["suggested_lr"]
+    monkeypatch.setattr("service.solvers.auto.explore", None)
+    slow, arrived = service.descent(**ask, runs=[{"lr": 1e-5}, {"lr": 0.1}])["runs"]
+    assert (arrived["status"], slow["suggested_lr"]) == ("converged", alone)
