@@ -8,7 +8,7 @@ from benchmarks.fitting import accuracy, models, speed
 from benchmarks.server import encode, serve
 
 # The search was developed on other seeds.
-HELD_OUT_SEED = 9001
+HELD_OUT_SEED = 9002
 
 
 def main() -> None:

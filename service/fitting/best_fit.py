@@ -9,7 +9,7 @@ from service import budget
 from service.arrays import Array
 from service.fitting import residuals
 from service.fitting.levenberg import EXACT, NEGLIGIBLE_DAMPING, descend
-from service.fitting.periodic import without_aliases
+from service.fitting.periodic import unwound, without_aliases
 from service.fitting.projection import project
 from service.fitting.search import POOL_SIZE, Pool, search
 from service.fitting.stack import Stack
@@ -69,7 +69,8 @@ def _search(stack: Stack, pool: Pool, strategy: Strategy) -> None:
                 search(sample, pool, strategy.start, strategy.rng)
         if sample is stack:
             break
-    pool.x[:, 0] = without_aliases(stack, pool.x[:, 0], strategy.start)
+    if stack.model.row_angles:
+        pool.x[:, 0] = without_aliases(stack, unwound(sample, pool.x[:, 0], strategy.start), strategy.start)
     pool.value[0] = project(sample, pool.x[:, 0])[1]
     pool.x[:, 0] = plainest(sample, pool, strategy.start)
 

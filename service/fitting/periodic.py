@@ -12,6 +12,7 @@ PEAKS, OVERSAMPLING = 6, 4
 MAX_RATE, MAX_BINS = 32, 2**17
 # An alias must fit better by this many variances, as rounded times may let it by chance, to beat the lower frequency.
 SIGNIFICANT_GAIN = 9
+MANY_TURNS = 100
 
 
 def spectral_peaks(stack: Stack, misfit: Array) -> Array:
@@ -53,6 +54,18 @@ def phases(stack: Stack, x: Array) -> tuple[Array, Array]:
     return turns, homes
 
 
+def unwound(stack: Stack, x: Array, start: Array) -> Array:
+    """With each phase that has strayed by many turns brought back. Out there, rounding makes the fit another one."""
+    x, (turns, homes) = x.copy(), phases(stack, x)
+    whole = np.nan_to_num(np.rint((x - np.where(np.isnan(start), homes, start)) / turns))
+    far = np.abs(whole) > MANY_TURNS
+    for at in np.flatnonzero(far.any(axis=1)).tolist():
+        shifts = np.zeros(x.shape)
+        shifts[at] = np.where(far[at], -whole[at] * turns[at], 0)
+        _adopt(stack, x, x.copy(), shifts, far[at])
+    return x
+
+
 def without_aliases(stack: Stack, x: Array, start: Array) -> Array:
     """Where an angle turns more than half a circle from row to row, a slower one may fit as well."""
     x, columns = x.copy(), np.arange(stack.count)
@@ -63,7 +76,7 @@ def without_aliases(stack: Stack, x: Array, start: Array) -> Array:
         sizes = np.where((steps != 0) & (np.arange(1, len(order))[:, None] < stack.observations), np.abs(steps), np.inf)
         typical = sizes.argsort(axis=0)[np.isfinite(sizes).sum(axis=0) // 4, columns]
         step, before, after = steps[typical, columns], order[typical, columns], order[typical + 1, columns]
-        folded = step - 2 * np.pi * np.rint(step / (2 * np.pi))
+        folded = _folded(step)
         # The step goes as this power of each parameter: 1 for a frequency, and -1 for a period.
         powers = x * (slopes[:, after, columns] - slopes[:, before, columns]) / step
         for at in np.flatnonzero(((np.abs(step) > np.pi) & (np.abs(powers) > 0.1)).any(axis=1)).tolist():
@@ -71,7 +84,7 @@ def without_aliases(stack: Stack, x: Array, start: Array) -> Array:
             slower[at] *= np.abs(folded / step) ** (1 / powers[at])
             moved, moved_slopes = stack.with_slopes(angle, slower, angle.shape)
             missing = np.sign(folded / step) * values[before, columns] - moved[before, columns]
-            shifts = np.nan_to_num(missing / _phase_slopes(moved_slopes))
+            shifts = np.nan_to_num(_folded(missing) / _phase_slopes(moved_slopes))
             hinted = np.abs(np.log(np.abs(x[at] / start[at]))) < np.abs(np.log(np.abs(slower[at] / start[at])))
             wanted = (np.abs(step) > np.pi) & (np.abs(powers[at]) > 0.1) & ~hinted
             if _adopt(stack, x, slower, shifts, wanted).all():
@@ -79,13 +92,17 @@ def without_aliases(stack: Stack, x: Array, start: Array) -> Array:
     return x
 
 
-def _adopt(stack: Stack, x: Array, slower: Array, shifts: Array, wanted: Array) -> Array:
-    """Replace fits in `x` where the slower angle, with one of its phases shifted, fits as well. Returns which."""
+def _folded(angle: Array) -> Array:
+    return np.asarray(angle - 2 * np.pi * np.rint(angle / (2 * np.pi)))
+
+
+def _adopt(stack: Stack, x: Array, other: Array, shifts: Array, wanted: Array) -> Array:
+    """Replace fits in `x` where `other`, with one of its phases shifted, fits as well. Returns which."""
     value, adopted = project(stack, x)[1], np.zeros(stack.count, bool)
     variance = value / stack.observations if stack.model.observed else 1
     limit = value + SIGNIFICANT_GAIN * variance + 100 * rounding(stack, value)
     for phase in np.flatnonzero(shifts.any(axis=1)).tolist() or [0]:
-        trial = slower.copy()
+        trial = other.copy()
         trial[phase] += shifts[phase]
         found = descend(stack, trial, 20, 1e-9)
         good = wanted & ~adopted & (found.value <= limit)

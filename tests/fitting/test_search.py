@@ -84,6 +84,14 @@ def test_a_period_is_never_an_alias_even_if_the_times_are_rounded(fit, seed):
     assert 1985 < answer["parameters"]["m"] < 1995
 
 
+@pytest.mark.parametrize("seed", [36, 111, 132, 156])
+def test_a_phase_that_has_strayed_is_brought_back(fit, seed):
+    case = models.generate("period", np.random.default_rng(seed))
+    answer = fit(**case.request())
+    assert answer["status"] == "converged"
+    assert abs(answer["parameters"]["m"] - case.x[0]) <= case.truth["T"]
+
+
 def test_like_terms_come_in_order_with_positive_widths(fit):
     y = np.exp(-((T - 7) ** 2)) + 2 * np.exp(-(((T - 3) / 0.5) ** 2))
     answer = fit("y = a*exp(-((t - m)/s)^2) + b*exp(-((t - n)/u)^2)", {"t": T, "y": y})
