@@ -84,18 +84,19 @@ def first_lengths(program: Program, at: Linearisation) -> tuple[Array, Array]:
     """
     x = at.sample.x[: program.own_size]
     size, magnitudes = np.abs(x), np.append(*at.magnitudes)
-    if program.is_quadratic or (size <= EPSILON**0.5).any():
-        guess = balanced_lengths(program, at)
-        if not program.is_quadratic:
-            guess = np.where((guess > LEEWAY) | (guess < 1 / LEEWAY), guess, 1.0)
-        size = np.where((size > EPSILON**0.5 * guess) & (not program.is_quadratic), size, guess)
     values = np.abs(np.append(at.sample.value, at.sample.rows))
     values[values < RESOLUTION * magnitudes] = 0
     origin = np.zeros(len(x))
     if ((values > 0) & (values < OFFSET * magnitudes)).any():
         local = _balanced(program, at, values)
-        origin = np.where(local < OFFSET * np.abs(x), x, 0.0)
-        size = np.where(origin != 0, np.maximum(local, LEEWAY * RESOLUTION * np.abs(x)), size)
+        origin = np.where(local < OFFSET * size, x, 0.0)
+        size = np.where(origin != 0, np.maximum(local, LEEWAY * RESOLUTION * size), size)
+    if program.is_quadratic or (size <= EPSILON**0.5).any():
+        guess = _balanced(program, at, values if origin.any() else magnitudes)
+        if program.is_quadratic:
+            return within_bounds(program, np.maximum(guess, size)), origin
+        guess = np.where((guess > LEEWAY) | (guess < 1 / LEEWAY), guess, 1.0)
+        size = np.where(size > EPSILON**0.5 * guess, size, guess)
     return within_bounds(program, size), origin
 
 

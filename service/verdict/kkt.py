@@ -16,9 +16,12 @@ from service.problem.program import Program
 from service.problem.scaling import Linearisation, Units
 from service.tolerances import (
     ACTIVE,
+    DEPARTURE,
     FEASIBLE,
     FLAT,
+    HUGE,
     NEGLIGIBLE,
+    OVERSHOOT,
     RESOLUTION,
     SIGNIFICANT,
     SLIGHT,
@@ -98,6 +101,7 @@ def examine(program: Program, at: Linearisation, multipliers: Array, lengths: Ar
     if not evidence.is_feasible or not program.has_objective:
         evidence.is_stationary = evidence.is_proven = evidence.is_feasible
         return evidence
+    sizes = np.abs(multipliers) * evidence.active
     multipliers = np.where(evidence.active & (program.equal | (multipliers > 0)), multipliers, 0.0)
     hessian = program.hessian(x, multipliers)
     if not at.is_finite or not matrices.is_finite(hessian):
@@ -114,7 +118,8 @@ def examine(program: Program, at: Linearisation, multipliers: Array, lengths: Ar
         x >= program.high, np.minimum(slopes, 0), 0
     )
     left = np.where(program.low == program.high, 0.0, np.abs(slopes) - inward)
-    shared = (STATIONARY * np.abs(multipliers) + blur) @ abs(at.jacobian)
+    # A multiplier that is only noise may as well be 0; none may excuse more than its own part.
+    shared = (STATIONARY * sizes + np.minimum(blur, 2 * sizes)) @ abs(at.jacobian)
     tolerance = shared + _own_tolerance(at, hessian, units, EPSILON * abs(at.sample.value))
     if (left > tolerance).any():
         tolerance = shared + _own_tolerance(at, hessian, units, program.rounding_errors(x)[0])
@@ -128,7 +133,8 @@ def examine(program: Program, at: Linearisation, multipliers: Array, lengths: Ar
     normals = units.jacobian(at.jacobian)[binding]
     _test_curvature(evidence, units, units.hessian(hessian), normals, ~held, units.gradient(slopes))
     if not evidence.is_proven:
-        idle = ~held & (np.abs(at.gradient) + matrices.row_maxima(hessian) < np.finfo(float).tiny / EPSILON)
+        changes = (np.abs(at.gradient) + np.abs(hessian.diagonal()) * units.variables) * units.variables
+        idle = ~held & (changes <= RESOLUTION * abs(at.sample.value) + 1 / HUGE**2)
         evidence.is_level = _is_level(program, at, idle & (matrices.row_maxima(normals.T) == 0), units)
     return evidence
 
@@ -162,14 +168,25 @@ def _test_curvature(
         along, _ = matrices.split_space(matrices.dense(normals), free, FLAT)
         curvatures, axes = np.linalg.eigh(along.T @ (hessian @ along))
         along = along @ axes
-        curves_up = bool((curvatures > np.maximum(FLAT * largest, np.abs(slopes @ along) / TOLERANCE)).all())
-        if curvatures.size and curvatures[0] < 0:
+        pulls = slopes @ along
+        curves_up = bool((curvatures > np.maximum(FLAT * largest, np.abs(pulls) / TOLERANCE)).all())
+        if curves_up and curvatures.size and not program.is_quadratic:
+            curves_up = _is_steady(evidence, units, along, curvatures, -pulls / curvatures)
+        elif curvatures.size and curvatures[0] < 0:
             evidence.downhill = along[:, 0] * units.variables
     evidence.is_proven = curves_up and not program.is_rough
 
 
+def _is_steady(evidence: Evidence, units: Units, axes: Array, curvatures: Array, newton: Array) -> bool:
+    """Whether the curvature lasts well past Newton's step. Beside the inflection of x^3 it does not."""
+    x = evidence.at.sample.x
+    beyond = x + OVERSHOOT * (axes @ newton) * units.variables + SIGNIFICANT * RESOLUTION * x
+    hessian = units.hessian(evidence.program.hessian(beyond, evidence.multipliers))
+    return bool((np.abs((axes * (hessian @ axes)).sum(axis=0) - curvatures) < DEPARTURE * curvatures).all())
+
+
 def _is_level(program: Program, at: Linearisation, idle: Array, units: Units) -> bool:
-    """Whether the function has saturated in one of the `idle` variables, which have no slope or curvature."""
+    """Whether the function has saturated in one of the `idle` variables, whose slope and curvature it cannot show."""
     problem, own = program.problem, program.own_size
     x, idle = at.sample.x[:own], idle[:own]
     if not idle.any() or problem.traits.is_piecewise_polynomial:

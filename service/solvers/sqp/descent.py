@@ -12,7 +12,7 @@ from service.problem.scaling import LEEWAY, Linearisation, Units, balanced_lengt
 from service.solvers.sqp.convexify import convexify
 from service.solvers.sqp.search import MAX_PENALTY, Search, TrustRegion
 from service.solvers.sqp.subproblem import Subproblem
-from service.tolerances import RESOLUTION, SLIGHT
+from service.tolerances import HUGE, RESOLUTION, SLIGHT
 
 # In units of each variable's length. The model of a quadratic program holds at any distance.
 FIRST_RADIUS, QUADRATIC_RADIUS = 1.0, 1e3
@@ -38,12 +38,17 @@ class Descent:
         self.multipliers = np.zeros(program.count)
         self.lengths, self.origin = scale or first_lengths(program, start)
         self.first_lengths = self.extent = self.lengths
-        self.region = TrustRegion()
+        self.region, self.function_unit = TrustRegion(), 0.0
         self.is_at_rest = self.has_strayed = False
 
     @property
     def sizes(self) -> Array:
         return np.asarray(np.abs(self.at.sample.x[: self.program.own_size] - self.origin))
+
+    @property
+    def known_lengths(self) -> Array:
+        """For a verdict. Lengths from slopes are huge where a function levels off, so the run's extent caps them."""
+        return np.asarray(np.maximum(np.minimum(self.lengths, self.extent), self.sizes))
 
     @property
     def has_run_away(self) -> bool:
@@ -107,6 +112,7 @@ class Descent:
         self.lengths = within_bounds(program, np.maximum(sizes, kept))
         # The multipliers of violated rows are the penalty, so measuring by their curvature would feed on itself.
         units = Units.of(program, self.at, self.lengths, None if self._is_elastic else hessian)
+        self.function_unit = units.function
         multipliers = self.multipliers * units.rows / units.function
         needed = 2 * np.abs(multipliers[: program.own_count]).max(initial=0.0)
         region.penalty = min(max(min(needed, 10 * region.penalty), region.least_penalty), MAX_PENALTY)
@@ -120,8 +126,9 @@ class Descent:
         floor = np.full(program.size, SHORTNESS)
         if program.has_objective:
             terms = np.abs(gradient) + SLIGHT * abs(hessian).sum(axis=1)
-            terms += np.abs(last.multipliers) @ abs(jacobian) if last else 0
-            floor = CURVATURE_FLOOR * np.where(terms > RESOLUTION, np.minimum(terms, 1), 1)
+            # Smaller multipliers may be only noise.
+            terms += (np.abs(last.multipliers) * (np.abs(last.multipliers) > RESOLUTION)) @ abs(jacobian) if last else 0
+            floor = CURVATURE_FLOOR * np.where(terms > 1 / HUGE, np.minimum(terms, 1), 1)
         free = last.pinned == 0 if last else np.ones(program.size, bool)
         free |= (program.low < x) & (x < program.high)
         program.factor_work(hessian, jacobian)

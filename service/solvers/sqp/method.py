@@ -12,7 +12,7 @@ from service.problem.scaling import LEEWAY, Linearisation, Units
 from service.solvers.sqp import nearby
 from service.solvers.sqp.descent import Descent
 from service.solvers.sqp.restoration import restored
-from service.tolerances import RESOLUTION, RUNAWAY, SIGNIFICANT, TOLERANCE
+from service.tolerances import FEASIBLE, RESOLUTION, RUNAWAY, SIGNIFICANT, STATIONARY, TOLERANCE
 from service.verdict import kkt
 from service.verdict.kkt import Evidence
 
@@ -53,6 +53,8 @@ def _settle(descent: Descent, rounds: int) -> Steps:
     for _ in range(rounds):
         before = descent.at.sample
         yield from descent.steps(STEPS_PER_ROUND)
+        is_stagnant = _is_stagnant(descent, before)
+        descent.is_at_rest |= is_stagnant
         snapped = _snapped(descent) if descent.is_at_rest else None
         evidence = _examine(descent, snapped or descent.at)
         if snapped and not evidence.is_stationary and (plain := _examine(descent, descent.at)).is_stationary:
@@ -68,7 +70,7 @@ def _settle(descent: Descent, rounds: int) -> Steps:
                     descent.forget_multipliers()
                 evidence = _examine(descent, descent.at)
             failures += not evidence.is_feasible
-        is_resting = evidence.is_stationary or (descent.is_at_rest and idle >= 2 and nearby.has_stayed(descent, before))
+        is_resting = evidence.is_stationary or (is_stagnant and idle >= 2)
         if evidence.is_minimum or descent.has_run_away or failures == MAX_FAILED_RESTORATIONS:
             break
         if evidence.is_feasible and is_resting:
@@ -86,6 +88,16 @@ def _settle(descent: Descent, rounds: int) -> Steps:
     return evidence
 
 
+def _is_stagnant(descent: Descent, before: Sample) -> bool:
+    """Whether a whole round has left the point, or a feasible point's value, all but as it was."""
+    now, own = descent.at.sample, descent.program.own_size
+    if (np.abs(now.x - before.x)[:own] <= STATIONARY * descent.known_lengths).all():
+        return True
+    least_gain = FEASIBLE * (abs(now.value) + descent.function_unit)
+    is_level = descent.program.has_objective and abs(now.value - before.value) <= least_gain
+    return is_level and kkt.standing(descent.program, descent.at).is_feasible
+
+
 def _has_plunged(descent: Descent, first: Linearisation) -> bool:
     """Whether the function fell hugely, or still falls apace with a variable that ran away."""
     at = descent.at
@@ -95,7 +107,7 @@ def _has_plunged(descent: Descent, first: Linearisation) -> bool:
 
 def _examine(descent: Descent, at: Linearisation) -> Evidence:
     if descent.is_at_rest or not descent.program.has_objective:
-        return kkt.examine(descent.program, at, descent.multipliers, np.maximum(descent.lengths, descent.sizes))
+        return kkt.examine(descent.program, at, descent.multipliers, descent.known_lengths)
     return kkt.standing(descent.program, at)
 
 

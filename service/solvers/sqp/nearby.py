@@ -13,6 +13,8 @@ from service.verdict.kkt import Evidence
 
 # How far off they begin, relative to each variable's length.
 NUDGE = 0.03
+# A descent has come back if this share of that is left. Steps can jam on a corner, so there it must be exact.
+RETURNED = 0.1
 MAX_STEPS = 100
 # A variable that has grown this many times, and that they do not bring back, is on its way to infinity.
 RUN_OFF = 1e4
@@ -22,8 +24,9 @@ def lower_point(descent: Descent, evidence: Evidence) -> Sample | None:
     """A feasible one. If there is none, `evidence` gains what was seen."""
     program, here = descent.program, descent.at.sample
     own = program.own_size
-    x, lengths = here.x[:own], np.maximum(descent.lengths, descent.sizes)
-    moves = list(np.random.default_rng(0).uniform(-1, 1, (1 if evidence.is_stationary else 3, own)) * lengths)
+    x, lengths = here.x[:own], descent.known_lengths
+    shares = np.random.default_rng(0).uniform(-0.7, 0.7, (1 if evidence.is_stationary else 3, own))
+    moves = list((shares + 0.3 * np.sign(shares)) * lengths)
     if evidence.downhill is not None:
         moves.insert(0, evidence.downhill[:own])
     noise, size = program.rounding_errors(here.x)[0], abs(here.value)
@@ -50,7 +53,9 @@ def lower_point(descent: Descent, evidence: Evidence) -> Sample | None:
         return None
     drifts = (np.abs(np.reshape(ends, (-1, own)) - x) - RESOLUTION * np.abs(x)) / lengths
     evidence.is_searched = bool(ends)
-    evidence.is_attracting = len(ends) > 2 and bool((drifts <= STATIONARY).all())
+    evidence.is_attracting = len(ends) > 2 and bool(
+        (drifts <= (STATIONARY if program.is_rough else RETURNED * NUDGE)).all()
+    )
     evidence.has_run_off = bool(((drifts > SLIGHT * NUDGE) & (descent.sizes > RUN_OFF * descent.first_lengths)).any())
     evidence.has_run_off &= not program.is_quadratic
     return None
@@ -60,11 +65,6 @@ def _unearned_gain(descent: Descent) -> float:
     """What rounding, or a violation within its tolerance, may have taken off the value."""
     function, rows = descent.at.magnitudes
     return float(2 * np.abs(descent.multipliers) @ (descent.at.sample.violations + EPSILON * rows) + EPSILON * function)
-
-
-def has_stayed(descent: Descent, before: Sample) -> bool:
-    own = descent.program.own_size
-    return bool((np.abs(descent.at.sample.x - before.x)[:own] <= STATIONARY * descent.lengths).all())
 
 
 def reflected(program: Program, x: Array) -> Array:
