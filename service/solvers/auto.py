@@ -3,8 +3,12 @@
 Its methods are generators of accepted points. This module chooses among them by the evidence at each point of rest.
 """
 
+import collections
+import itertools
 import math
 from collections.abc import Generator, Iterator
+
+import numpy as np
 
 from service import budget
 from service.arrays import Array
@@ -15,7 +19,7 @@ from service.solvers.history import NO_HISTORY, Thinning
 from service.solvers.iterate import Iteration, Run
 from service.solvers.sqp import solver as sqp
 from service.solvers.stream import Stream
-from service.tolerances import TOLERANCE
+from service.tolerances import NEARLY_SETTLED, TOLERANCE
 from service.verdict import at_rest
 from service.verdict.assess import Judge
 from service.verdict.endings import Ending
@@ -194,7 +198,23 @@ class Auto(Stream):
         ending = at_rest.conclude(self.evidence)
         if ending is Ending.STUCK and self._switch_to_matrix():
             return True
+        if ending is Ending.MINIMUM and self.may_restart and escape.may_lie_far_out(self.evidence):
+            return (yield from self._approach_anew())
         return ending.status == "stalled" and ending not in _AT_WALL and (yield from self._restart())
+
+    def _approach_anew(self) -> Generator[Point, None, bool]:
+        """A run that began far down an endless valley has no trail that shows it. One from near the origin has."""
+        evidence, self.may_restart = self.evidence, False
+        start = self.problem.bounds.clip(np.clip(self.point.x, -1, 1))
+        other = Auto(self.problem, start, Scales.at(start), DEFAULT_STEPS)
+        collections.deque(itertools.islice(other._points, DEFAULT_STEPS // 10), 0)
+        gain, share = self.point.value - other.point.value, NEARLY_SETTLED * abs(self.point.value)
+        if gain > share + evidence.grain:
+            self.scales, self.trail = other.scales, other.trail
+            yield other.point
+            return True
+        evidence.is_far_out = bool(gain > -share and other.trail.has_run_off(can_saturate=False))
+        return False
 
     def _switch_to_matrix(self) -> bool:
         """Where L-BFGS cannot finish, as on ill-conditioned data, a whole Hessian still can."""

@@ -9,7 +9,7 @@ from service.arrays import Array
 from service.problem.problem import Order, Point
 from service.problem.scales import Scales
 from service.solvers import trust_region
-from service.tolerances import SLIGHT, TOLERANCE
+from service.tolerances import GROWTH, ILL_CONDITIONED, SLIGHT, TOLERANCE
 from service.verdict import subdifferential
 from service.verdict.evidence import Evidence
 
@@ -48,6 +48,12 @@ def is_on_corner(evidence: Evidence) -> bool:
         and evidence.survey.lower is None
         and not evidence.is_stationary
     )
+
+
+def may_lie_far_out(evidence: Evidence) -> bool:
+    """Whether the point is in a valley, and has large numbers."""
+    in_valley = abs(evidence.curvature.least[0]) < ILL_CONDITIONED**0.5 and not evidence.problem.traits.is_quadratic
+    return in_valley and _is_cheap(evidence) and bool((evidence.point.x**2 > GROWTH).any())
 
 
 def from_nearby(evidence: Evidence) -> Point | None:

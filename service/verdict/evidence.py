@@ -64,6 +64,7 @@ class Evidence:
     # Set by the solver: Newton's steps went on from this regular minimum to rounding, or multipliers prove a corner.
     is_finished: bool = False
     is_proven: bool = False
+    is_far_out: bool = False  # another run, from near the origin, ran off towards this value
 
     @functools.cached_property
     def curvature(self) -> Curvature:
@@ -114,7 +115,8 @@ class Evidence:
     @property
     def has_run_off(self) -> bool:
         traits = self.problem.traits
-        return not traits.is_quadratic and self.trail.has_run_off(not traits.is_piecewise_polynomial)
+        can_saturate = not traits.is_piecewise_polynomial
+        return self.is_far_out or (not traits.is_quadratic and self.trail.has_run_off(can_saturate))
 
     @functools.cached_property
     def survey(self) -> probes.Survey:

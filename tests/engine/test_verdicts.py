@@ -91,6 +91,26 @@ def test_a_valley_that_falls_for_ever_is_no_minimum_from_a_large_start(service, 
     assert service.descent(text, start, history_every=0)["status"] != "converged"
 
 
+RISING = {"t": list(range(8)), "y": [2, 2.5, 3.1, 3.6, 4.2, 4.7, 5.4, 6]}
+
+
+@pytest.mark.parametrize(
+    ("text", "start"),
+    [
+        ("1 + p^2 + (p*q - 1)^2", {"p": 1, "q": 1}),
+        ("5 + 1/p + (q - p)^2", {"p": 1, "q": 0}),
+        ("sum((y - a*t/(k + t) - c)^2)", {"a": 1, "k": 1, "c": 1}),
+    ],
+)
+def test_a_stalled_answer_that_is_sent_back_stalls_again(service, text, start):
+    first = service.descent(text, start, data=RISING)
+    assert (first["status"], service.descent(text, first["x"], data=RISING)["status"]) == ("stalled", "stalled")
+
+
+def test_a_level_valley_of_large_numbers_is_a_minimum(service):
+    assert service.descent("sum((1e12*y - a*b*t)^2)", {"a": 1e6, "b": 2e6}, data=RISING)["status"] == "converged"
+
+
 def test_a_redundant_column_is_no_loss_of_precision(service):
     data = {"t": YEARS.tolist(), "g": (YEARS % 2).tolist(), "y": np.sqrt(YEARS - 1900).tolist()}
     answer = service.descent("sum((y - a - b*g - c*(1 - g) - d*t)^2)", dict.fromkeys("abcd", 0), data=data)
