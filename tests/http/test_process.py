@@ -30,7 +30,8 @@ def test_sigterm_finishes_the_request_in_flight():
     with serve() as running:
         running.connection.close()
         url = f"http://{HOST}:{running.connection.port}/descent"
-        with httpx.stream("POST", url, json=ENDLESS | {"time_limit": 1.5}, headers=STREAM) as reply:
+        request = ENDLESS | {"init_x": [1.0] * 10_000, "time_limit": 1.5}
+        with httpx.stream("POST", url, json=request, headers=STREAM) as reply:
             lines = map(json.loads, reply.iter_lines())
             assert "gradient_norm" in next(lines)
             running.process.terminate()
