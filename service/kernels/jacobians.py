@@ -20,7 +20,7 @@ from service.kernels.evaluator import Evaluator
 from service.limits import enforce
 
 # Each element of these is one element of the argument, or 0.
-_MOVES = frozenset(["index", "reshape", "transpose", "broadcast", "scatter"])
+_MOVES = frozenset(["index", "reshape", "transpose", "broadcast", "scatter", "take"])
 _REMEDY = "Use fewer variables, or couple fewer of them."
 
 Sparse = Any
@@ -93,9 +93,14 @@ def _carry(node: Node, position: int, factors: list[Array], incoming: Sparse) ->
     if node.op == "sum" or row.weights:
         targets = _positions(node).reshape(kept_shape(arg.shape, node.param))
         return _combine(node.size, targets, _positions(arg), factors[0] if factors else np.ones(()), incoming)
-    if node.op in _MOVES and not factors:
-        sources = np.asarray(row.kernel(node, False)(_positions(arg) + 1.0)).astype(int)
+    if node.op in _MOVES:
+        indices = [factor.astype(int) for factor in factors]
+        kernel = row.kernel(node, *[False] * len(node.args))
+        sources = np.asarray(kernel(_positions(arg) + 1.0, *indices)).astype(int)
         return _combine(node.size, _positions(node), sources - 1, 1.0 * (sources > 0), incoming)
+    if node.op == "accumulate":
+        targets = _positions(node)[tuple(factor.astype(int) for factor in factors)]
+        return _combine(node.size, targets, _positions(arg), np.ones(()), incoming)
     columns = np.flatnonzero(np.bincount(incoming.indices))
     enforce("max_matrix_entries", node.size * len(columns), "/function", _REMEDY)
     block = incoming[:, columns]

@@ -4,10 +4,11 @@ import functools
 
 from service.arrays import Array
 from service.formula import differentiate
-from service.formula.graph import Node, walk
+from service.formula.degree import degrees
+from service.formula.graph import Node
 from service.formula.operations import OPERATIONS
 from service.formula.signs import signed_factors
-from service.kernels.evaluator import Evaluator, directions
+from service.kernels.evaluator import Evaluator
 
 
 class Traits:
@@ -46,12 +47,7 @@ class Traits:
     @functools.cached_property
     def is_quadratic(self) -> bool:
         """As linear least squares are. If such a function has a lower bound, it reaches it."""
-        if self.has_corners or not self.is_piecewise_polynomial:
-            return False
-        root, variables = self._compiled.root, self._compiled.variables
-        along = differentiate.Forward(directions(self._compiled))
-        (second,) = along.of(along.of([root]))
-        return second not in differentiate.depending_on(walk([second]), variables)
+        return degrees([self._compiled.root], self._compiled.variables)[0] <= 2
 
     def corner_distances(self, x: Array) -> Array:
         """Numbers, such as the argument of abs, that are zero on a corner or a jump."""

@@ -74,6 +74,12 @@ def test_total_variation_matches_its_dual(service, without_subgradients):
     assert w == approx(y - differences @ optimize.lsq_linear(differences, y, (-1, 1), "bvls").x, abs=1e-9)
 
 
+def test_corners_over_the_edges_of_a_graph_match_those_over_slices(service, without_subgradients):
+    y, left = np.random.default_rng(0).normal(size=4000), np.arange(3999)
+    by_edges, _ = descend(service, "sum((w - y)^2) + sum(abs(w[i] - w[j]))", len(y), y=y, i=left, j=left + 1)
+    assert by_edges == approx(descend(service, "sum((w - y)^2) + sum(abs(diff(w)))", len(y), y=y)[0], abs=1e-10)
+
+
 def test_curved_pieces_meet_at_their_corner(service, without_subgradients):
     answer = service.descent("max(x^4 + y^2, (2 - x)^2 + (2 - y)^2, 2*exp(y - x))", [2, 2])
     assert (answer["status"], answer["x"]) == ("converged", approx([1, 1], rel=1e-12))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from service.arrays import Array
+from service.arrays import EPSILON, Array
 from service.problem import matrices
 from service.problem.matrices import Matrix
 from service.problem.program import Program, Sample
@@ -23,8 +23,8 @@ MAX_ELASTIC_STEPS = 8
 CURVATURE_FLOOR = 1e-9
 # With no function, this curvature makes each step the shortest that meets the rows.
 SHORTNESS = 1e-3
-# A Newton step of the first length leaves an error of about its square. Steps of the second must keep shrinking.
-LAST_STEP, CREEPING = 1e-9, 1e-11
+# A Newton step under the first length may be the last. Steps under the second must keep shrinking.
+LAST_STEP, CREEPING = 1e-7, 1e-11
 # A variable that has grown this many times is on its way to infinity.
 ENDLESS = 1e60
 
@@ -88,7 +88,7 @@ class Descent:
                 return
             yield self.move_to(landing.sample)
             length = landing.length
-            if (length < LAST_STEP and LEEWAY * length < last_length < np.inf) or last_length / 2 < length < CREEPING:
+            if _is_last(length, last_length):
                 return
             last_length, elastic_steps = length, elastic_steps + 1 if self._is_elastic else 0
             if elastic_steps == MAX_ELASTIC_STEPS:
@@ -137,3 +137,10 @@ class Descent:
         rows = at.sample.rows / units.rows
         work = program.factor_work(hessian, jacobian)
         return Subproblem(gradient, hessian, rows, jacobian, program.equal, program.own_count, low, high, work)
+
+
+def _is_last(length: float, last_length: float) -> bool:
+    """Whether steps shrink so fast that the next would be lost in rounding, or are tiny and no longer shrink."""
+    if length < LAST_STEP and LEEWAY * length < last_length < np.inf:
+        return length * (length / last_length) ** 2 < EPSILON
+    return last_length / 2 < length < CREEPING

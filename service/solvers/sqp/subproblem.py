@@ -14,6 +14,7 @@ from service.arrays import Array
 from service.problem import matrices
 from service.problem.constraints import violations
 from service.problem.matrices import Matrix
+from service.solvers.sqp import quadratic
 
 # Makes the system regular when rows repeat each other; refinement takes its effect out again.
 DAMPING = 1e-14
@@ -26,10 +27,6 @@ ACCURACY, ROUNDING = 1e-11, 1e-15
 CORRECTIONS = 3
 # Past this much work in a factorisation, PIQP begins with only this many of the corners.
 HEAVY_WORK, FIRST_WORKING_SET = 2e7, 60
-# PIQP's dense solver is the faster up to this many variables and slacks, and on full matrices by this factor.
-MAX_DENSE_UNKNOWNS, DENSE_SPEEDUP = 200, 4
-# PIQP cannot be interrupted, so it gets only as many iterations as fit in the time that is left.
-MAX_ITERATIONS, WORK_PER_SECOND = 60, 2e9
 # Sides farther off than this cannot be reached, and PIQP would complain of them.
 FAR = 1e20
 
@@ -124,28 +121,26 @@ class Subproblem:
             budget.check()
             move = np.where(pinned > 0, self.high, np.where(pinned < 0, self.low, move))
             multipliers = np.where(active, multipliers, broken * penalty)
-            if not self._solve_equalities(move, multipliers, active, pinned == 0):
+            free = pinned == 0
+            if not self._solve_equalities(move, multipliers, active, free):
                 return None
             rows, slopes = self._residuals(move, multipliers)
             length, largest = np.abs(move), np.abs(multipliers)
             row_error = ACCURACY * (size_of_jacobian @ length) + ROUNDING
-            slope_error = (
-                ACCURACY * (np.abs(self.gradient) + size_of_hessian @ length + largest @ size_of_jacobian) + ROUNDING
-            )
+            terms = np.abs(self.gradient) + size_of_hessian @ length + largest @ size_of_jacobian
+            slope_error = ACCURACY * terms + ROUNDING
             entering = ~active & np.where(broken == 0, rows > row_error, broken * rows < -row_error)
             leaving = active & ~self.equal & (multipliers < -DAMPING)
             breaking = active & (largest > limit * (1 + ACCURACY)) & ~leaving
             released = (pinned * slopes > slope_error) & (self.low < self.high)
             outside = 1 * (move > self.high + ACCURACY * length) - (move < self.low - ACCURACY * length)
-            if not ((entering | leaving | breaking).any() or (released | (outside != 0)).any()):
-                solved = (np.abs(rows) <= row_error)[active].all() and (np.abs(slopes) <= slope_error)[
-                    pinned == 0
-                ].all()
-                return Step(move, multipliers, active, broken, pinned, is_exact=True) if solved else None
+            if not ((entering | leaving | breaking).any() or released.any() or outside.any()):
+                inexact = (active & (np.abs(rows) > row_error)).any() or (free & (np.abs(slopes) > slope_error)).any()
+                return None if inexact else Step(move, multipliers, active, broken, pinned, is_exact=True)
             broken = np.where(breaking, np.sign(multipliers), np.where(entering, 0, broken))
             active = (active | entering) & ~leaving & ~breaking
             pinned = np.where(released, 0, pinned + outside)
-            move, multipliers = np.clip(move, self.low, self.high), np.clip(multipliers, -limit, limit)
+            move, multipliers = move.clip(self.low, self.high), multipliers.clip(-limit, limit)
         return None
 
     def _residuals(self, move: Array, multipliers: Array) -> tuple[Array, Array]:
@@ -166,66 +161,35 @@ class Subproblem:
 
     def interior_point(self, penalty: float) -> Step:
         """The solution to about nine digits."""
-        import piqp
-
         size, count, equal = len(self.low), len(self.rows), self.equal
         # PIQP's tolerances are absolute, so a small box is magnified; rows far outside it then only need their sign.
-        unit = min(1.0, float(np.max(np.where(np.isfinite(self.high), self.high - self.low, 0.0)))) or 1.0
-        far = FAR if unit == 1 else 10 * (1 + float((abs(self.jacobian) @ np.ones(size)).max(initial=0)))
-        rows, low, high = (np.clip(part / unit, -far, far) for part in (self.rows, self.low, self.high))
-        low, high = np.where(low > -FAR, low, -np.inf), np.where(high < FAR, high, np.inf)
+        unit = min(1.0, float((self.high - self.low)[np.isfinite(self.high)].max(initial=0))) or 1.0
+        far = FAR if unit == 1 else 10 * (1 + float(abs(self.jacobian).sum(axis=1).max(initial=0)))
+        rows, low, high = ((part / unit).clip(-far, far) for part in (self.rows, self.low, self.high))
+        low[low == -FAR], high[high == FAR] = -np.inf, np.inf
         weight = max(1.0, penalty / 100)
         slack_rows = np.concatenate([np.arange(self.elastic), np.flatnonzero(equal)])
         slacks = len(slack_rows)
         signs = np.where(np.arange(slacks) < self.elastic, -1.0, 1.0)
-        unknowns = size + slacks
-        is_dense = unknowns <= MAX_DENSE_UNKNOWNS and matrices.is_dense(self.hessian)
-        is_dense |= (
-            not matrices.is_dense(self.hessian) and unknowns**2 * (unknowns / 3 + count) < DENSE_SPEEDUP * self.work
+        result = quadratic.solve(
+            *quadratic.with_slacks(self.hessian * (unit / weight), self.jacobian, slack_rows, signs, self.work),
+            costs=np.concatenate([self.gradient, np.full(slacks, penalty)]) / weight,
+            sides=-rows,
+            equal=equal,
+            box=(np.concatenate([low, np.zeros(slacks)]), np.concatenate([high, np.full(slacks, np.inf)])),
+            work=self.work,
         )
-        hessian, matrix = _with_slacks(self.hessian * (unit / weight), self.jacobian, slack_rows, signs, is_dense)
-        solver = piqp.DenseSolver() if is_dense else piqp.SparseSolver()
-        solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-10
-        solver.settings.max_iter = int(np.clip(budget.remaining() * WORK_PER_SECOND / self.work, 1, MAX_ITERATIONS))
-        arrange = np.asfortranarray if is_dense else lambda part: part.tocsc()
-        solver.setup(
-            arrange(hessian),
-            np.concatenate([self.gradient, np.full(slacks, penalty)]) / weight,
-            arrange(matrix[equal]),
-            -rows[equal],
-            arrange(matrix[~equal]),
-            None,
-            -rows[~equal],
-            np.concatenate([low, np.zeros(slacks)]),
-            np.concatenate([high, np.full(slacks, np.inf)]),
-        )
-        solver.solve()
-        budget.check()
-        result = solver.result
-        solution, lower = np.nan_to_num(result.x), result.z_bl
-        move, multipliers, active, broken = solution[:size], np.zeros(count), equal.copy(), np.zeros(count)
+        solution, lower = result.x, result.z_bl
+        multipliers, active, broken = np.zeros(count), equal.copy(), np.zeros(count)
         multipliers[equal], multipliers[~equal] = result.y, result.z_u
+        if not np.isfinite(solution.sum() + multipliers.sum()):
+            solution, multipliers = np.zeros(size + slacks), np.zeros(count)
         # Of a slack and its multiplier, the one that is heading for 0 is the smaller.
         active[~equal] = result.z_u > result.s_u
-        used = solution[size:] > lower[size:]
+        move, used = solution[:size], solution[size:] > lower[size:]
         broken[slack_rows[used]] = -signs[used]
         pinned = np.where(lower[:size] > move - low, -1, 1 * (result.z_bu[:size] > high - move))
         pinned[self.low == self.high] = -1
-        move = np.clip(move * unit, self.low, self.high)
-        return Step(move, np.nan_to_num(multipliers) * weight, active & (broken == 0), broken, pinned)
-
-
-def _with_slacks(hessian: Matrix, jacobian: Matrix, rows: Array, signs: Array, is_dense: bool) -> tuple[Matrix, Matrix]:
-    """Both matrices, with a column for a slack in each of these rows."""
-    (count, size), slacks = jacobian.shape, len(rows)
-    if is_dense:
-        padded, matrix = np.zeros((size + slacks, size + slacks)), np.zeros((count, size + slacks))
-        padded[:size, :size], matrix[:, :size] = matrices.dense(hessian), matrices.dense(jacobian)
-        matrix[rows, size + np.arange(slacks)] = signs
-        return padded, matrix
-    from scipy import sparse
-
-    upper = sparse.triu(hessian, format="csc")
-    upper.resize(size + slacks, size + slacks)
-    columns = sparse.csr_array((signs, (rows, np.arange(slacks))), shape=(count, slacks))
-    return upper, sparse.hstack([sparse.csr_array(jacobian), columns], format="csr")
+        return Step(
+            (move * unit).clip(self.low, self.high), multipliers * weight, active & (broken == 0), broken, pinned
+        )
