@@ -1,179 +1,171 @@
-"""The playground and /docs, in a browser."""
+"""Running, messages, downloads and layout."""
 
 import json
-import subprocess
-from pathlib import Path
-from urllib.parse import urlencode
+import re
 
 import pytest
 from playwright.sync_api import expect
 
 from benchmarks.server import HOST, serve
-from service.api.page import STATIC
 
-PRESETS = json.loads((STATIC / "presets.json").read_text())
 MARKUP = "<img src=x onerror=document.title='run'><b>bold</b>"
+BOWL = {"job": "descent", "function": "x**2", "point": "1", "lr": "0.1"}
+SLOW = BOWL | {"function": "sum(sin(x*t))", "lr": "1e-12", "step_num": "1e7", "data": f"t = {[1] * 1000}"}
 
 
-def settle(page):
-    """Wait for the request that the last action began."""
-    expect(page.locator("#progress")).to_be_empty()
+def test_numbers_figure_and_downloads_come_from_one_run(playground):
+    playground.open(**SLOW, more='{"time_limit": 0.5}')
+    answer = json.loads(playground.download("JSON")[1])
+    assert answer["status"] == "time_limit"
+    assert f"after {answer['steps']:,} steps" in playground.download("SVG")[1].decode()
+    assert playground.download("PNG")[1].startswith(b"\x89PNG")
+    steps = [row["Step"] for row in playground.download_table("History")]
+    assert steps == playground.column("History", "Step") == list(map(str, answer["history"]["step"]))
+    assert len(playground.posts()) == 1
 
 
-def visit(page, server, **state):
-    page.goto(f"{server}/#{urlencode(state)}" if state else server)
-    page.wait_for_selector("nav button")
-    settle(page)
+def test_a_long_history_is_fetched_only_as_far_as_it_is_shown(playground):
+    playground.open(**BOWL | {"lr": "1e-6", "step_num": "400000"})
+    steps = playground.column("History", "Step")
+    assert (len(steps), steps[:2], steps[-1]) == (1001, ["0", "1"], "400000")
+    assert len(playground.download("JSON")[1]) < 100_000
 
 
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-    settle(page)
+def test_a_refused_request_leaves_nothing_to_save(playground, page):
+    playground.open(**BOWL)
+    assert playground.download("SVG")[0] == "descent-x-2.svg"
+    playground.run(function="x +")
+    expect(page.locator("#results > *")).to_have_count(0)
 
 
-def is_drawn(page):
-    figure = page.locator("#figure")
-    return figure.is_visible() and figure.evaluate("image => image.decode().then(() => image.naturalWidth > 300)")
+def test_a_stopped_run_says_so(playground, page):
+    playground.open(**BOWL)
+    playground.fill(**{name: SLOW[name] for name in ("function", "lr", "step_num", "data")})
+    page.get_by_role("button", name="Run", exact=True).click()
+    expect(page.locator("#progress")).to_contain_text("Step ")
+    playground.press("Stop")
+    assert (playground.text("#error"), playground.text("#results")) == ("", "Stopped.")
 
 
-def run_copied_line(page):
-    press(page, "Copy")
-    expect(page.locator("#copy")).to_have_text("Copied")
-    line = page.evaluate("navigator.clipboard.readText()")
-    return json.loads(subprocess.run(["sh", "-c", line], capture_output=True, check=True).stdout)
+def test_the_curl_line_of_a_long_table_runs(playground):
+    playground.open(job="fit", table="t,y\n" + "".join(f"{t / 7},{3 * t / 7 + 1}\n" for t in range(10_000)))
+    assert json.loads(playground.run_command())["rows"] == 10_000
 
 
-@pytest.mark.parametrize("preset", PRESETS, ids=lambda preset: preset["name"])
-def test_a_preset_draws_and_its_curl_line_gives_its_answer(page, server, client, preset):
-    visit(page, server)
-    press(page, preset["name"])
-    assert is_drawn(page)
-    assert preset["request"]["function"] in page.get_attribute("#figure", "alt")
-    assert run_copied_line(page) == client.post("/" + preset["endpoint"], json=preset["request"]).json()
-
-
-def test_the_curl_line_survives_quotes(page, server, client):
-    function = 'x\' + "y" $HOME `id` \\ !'
-    visit(page, server, endpoint="derivative", function=function, point="1")
-    with page.expect_request("**/derivative") as sent:
-        press(page, "Run")
-    line = page.inner_text("#curl")
-    words = subprocess.run(["sh", "-c", "printf '%s\\n' " + line], capture_output=True, text=True, check=True).stdout
-    assert json.loads(words.splitlines()[-1]) == sent.value.post_data_json == {"function": function, "at": 1}
-    assert run_copied_line(page) == client.post("/derivative", json={"function": function, "at": 1}).json()
+def test_the_curl_line_survives_quotes(playground, client):
+    request = {"function": 'x # \' + "y" $HOME `id` \\ !', "at": 1, "include": ["formulas"]}
+    playground.open(job="derivative", function=request["function"], point="1", formulas="on")
+    assert json.loads(playground.run_command()) == client.post("/derivative", json=request).json()
+    playground.press("Copy")
+    expect(playground.page.locator("#copy")).to_have_text("Copied")
 
 
 @pytest.mark.parametrize(("function", "word"), [("x**2 + sinn(x)", "sinn"), ("𠮷 * 𠮷 + $", "$"), ("x +", " ")])
-def test_a_mistake_is_underlined_until_it_is_edited(page, server, function, word):
-    visit(page, server, function=function, point="1")
-    assert page.text_content("#mirror mark") == word
-    assert page.inner_text("#error")
-    page.fill("#function", "x")
-    expect(page.locator("#mirror mark")).to_have_count(0)
+def test_a_mistake_is_underlined_until_it_is_edited(playground, page, function, word):
+    playground.open(function=function, point="1")
+    assert page.text_content(".mirror mark") == word
+    playground.fill(function="x")
+    expect(page.locator(".mirror mark")).to_have_count(0)
 
 
-@pytest.mark.parametrize("field", ["function", "point", "lr", "more"])
-def test_markup_stays_text(page, server, field):
-    typed = json.dumps({MARKUP: 1}) if field == "more" else MARKUP
-    visit(page, server, **{"function": "x**2", "point": "1", field: typed})
-    expect(page.locator(f"[name={field}]")).to_have_attribute("aria-invalid", "true")
-    assert "<img" in page.text_content("main")
-    assert page.locator("main b, main img:not(#figure)").count() == 0
+@pytest.mark.parametrize("field", ["function", "point", "lr", "runs", "bounds", "data", "more"])
+def test_markup_stays_text(playground, page, field):
+    playground.open(**BOWL | {field: json.dumps({MARKUP: 1}) if field == "more" else MARKUP})
+    expect(playground.field(field)).to_have_attribute("aria-invalid", "true")
+    assert page.locator("main img, main b:text('bold')").count() == 0
 
 
 @pytest.mark.parametrize(
-    ("typed", "point"),
+    ("field", "typed", "message"),
     [
-        (".5, −2", [0.5, -2]),
-        ("(1, 2)", [1, 2]),
-        ("x = 1, y = 2e3", {"x": 1, "y": 2000}),
-        ('{"x": [1]}', {"x": [1]}),
-        ("1,0,0.5,100", [1, 0, 0.5, 100]),
-        ("[1,200]", [1, 200]),
-    ],
-)
-def test_a_point_is_read_as_people_write_it(page, server, typed, point):
-    with page.expect_request("**/gradient") as sent:
-        visit(page, server, endpoint="gradient", function="x", point=typed)
-    assert sent.value.post_data_json["at"] == point
-
-
-@pytest.mark.parametrize(
-    ("field", "typed", "cause"),
-    [
-        ("point", "1,000", "comma in “1,000”"),
+        ("point", "1,000", "Start: The comma in “1,000”"),
         ("point", "x = -12,500.5", "comma in “12,500”"),
         ("point", "[0,05]", "comma in “0,05”"),
-        ("more", '{"lr": 1e999}', "too large"),
-        ("more", '{"bounds": {"x": [-1e999, 1]}}', "too large"),
+        ("point", "x = 0,5", "Name every value"),
+        ("point", "3 -4", "“3 -4” is not a number"),
+        ("point", "[1, 2; 3, 4]", "“2; 3” is not a number"),
+        ("point", "x/2", "“x/2” is not a number"),
+        ("point", "", "Start: Enter a start."),
+        ("lr", "-1", "Rate: Input should be greater than 0."),
+        ("step_num", "1.5", "Steps: Enter a whole number here."),
+        ("bounds", "x + y <= 3", "is not a bound on one variable"),
+        ("bounds", "0 <= x <= 0,5", "“5” is not a bound"),
+        ("bounds", "0 <= x >= 1", "is not a bound"),
+        ("runs", "as above\nrate 0", "Runs to compare: Line 2. "),
+        ("more", '{"tolerance": 1e999}', "too large"),
+        ("more", '{"lr": 0.5}', "also given in the form"),
     ],
 )
-def test_a_number_that_would_be_sent_as_another_is_refused(page, server, field, typed, cause):
-    visit(page, server, **{"function": "x**2", "point": "1", field: typed})
-    expect(page.locator(f"[name={field}]")).to_have_attribute("aria-invalid", "true")
-    assert cause in page.inner_text("#error")
+def test_a_refusal_names_its_field_and_cause(playground, field, typed, message):
+    playground.open(**BOWL | {field: typed})
+    expect(playground.field(field)).to_have_attribute("aria-invalid", "true")
+    assert message in playground.text("#error")
 
 
-def test_the_suggested_rate_is_one_click(page, server):
-    visit(page, server, function="x**2", point="3", lr="10", step_num="100")
-    expect(page.locator(".status")).to_have_text("diverged")
-    page.get_by_role("button", name="Run with rate").click()
-    expect(page.locator(".status")).to_have_text("converged")
+@pytest.mark.parametrize(
+    "state",
+    [
+        BOWL | {"lr": "10"},
+        BOWL | {"lr": "1e-10"},
+        BOWL | {"step_num": "2"},
+        BOWL | {"optimizer": "auto"},
+        BOWL | {"function": "sqrt(x)", "lr": "5"},
+        BOWL | {"function": "log(x)", "point": "-1"},
+        BOWL | {"function": "a*b"},
+        SLOW | {"more": '{"time_limit": 0.1}'},
+        {"job": "minimise", "point": "1"},
+        {"job": "gradient", "function": "x"},
+        {"job": "fit", "table": "1,2"},
+    ],
+)
+def test_messages_use_the_words_of_the_form(playground, page, state):
+    playground.open(**state)
+    message = " ".join(page.locator("#error, #verdict, #columns").all_text_contents())
+    assert len(message) > 15
+    assert not re.search(r'\b(lr|step_num|init_x|[Ss]end|curl|optimizer auto)\b|\{"', message)
 
 
-def test_the_url_holds_the_state(page, server):
-    visit(page, server)
-    press(page, "Four optimizers")
-    command = page.inner_text("#curl")
-    page.reload()
-    expect(page.locator("#curl")).to_have_text(command)
-    page.go_back()
-    expect(page.locator("[name=lr]")).to_have_value("0.1")
+def test_a_variable_that_is_named_like_a_field_keeps_its_name(playground):
+    playground.open(**BOWL | {"function": "x + lr", "point": "x = 1"})
+    assert "lr has no value" in playground.text("#error")
 
 
-def test_a_long_run_shows_progress_and_can_be_stopped(page, server):
-    state = {"function": "sum(sin(x*t))", "point": "1", "lr": "1e-12", "step_num": "1e7"}
-    page.goto(f"{server}/#" + urlencode(state | {"more": json.dumps({"data": {"t": [1] * 3000}})}))
-    expect(page.locator("#progress")).to_contain_text("Step ")
-    press(page, "Stop")
-    assert (page.text_content("#error"), page.text_content("#verdict")) == ("", "")
-
-
-def test_it_works_by_keyboard_alone(page, server):
-    visit(page, server)
-    for _ in range(len(PRESETS) + 3):
+def test_it_works_by_keyboard_alone(playground, page):
+    playground.open()
+    for _ in range(page.locator("nav button").count() + 3):
         page.keyboard.press("Tab")
     page.keyboard.press("ControlOrMeta+A")
-    page.keyboard.type("(x0 - 7)**2 + x1**2\n")
-    expect(page.locator("#numbers dl")).to_contain_text("[7, ")
+    page.keyboard.type("(x - 7)**2 + y**2\n")
+    playground.settle()
+    assert playground.column("Result", "Value")[1] == "7"
 
 
-def test_it_fits_a_phone(page, server):
-    page.set_viewport_size({"width": 340, "height": 700})
-    visit(page, server)
-    press(page, "Curve fit")
-    assert is_drawn(page)
-    assert page.evaluate("document.documentElement.scrollWidth") == 340
+@pytest.mark.parametrize("preset", ["Four optimizers", "Four minima", "Curve fit", "Cheapest can", "Tangent"])
+def test_a_phone_shows_the_answer_and_its_values(playground, page, preset):
+    page.set_viewport_size({"width": 375, "height": 667})
+    playground.open()
+    playground.press(preset)
+    for cell in page.locator("#results table").first.locator("td:not(:empty)").all():
+        expect(cell).to_be_in_viewport(ratio=0.99)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
 
 
-def test_the_history_downloads(page, server):
-    visit(page, server)
-    with page.expect_download() as download:
-        press(page, "CSV")
-    assert Path(download.value.path()).read_text().startswith("step,x0,x1,value,gradient_norm")
-
-
-def test_a_key_unlocks_the_page_and_stays_out_of_links(page, monkeypatch):
+def test_a_key_unlocks_the_page_and_stays_out_of_links(playground, page, monkeypatch):
     key = "open-sesame"
     monkeypatch.setenv("DESCENT_API_KEY", key)
     with serve() as running:
         running.connection.close()
-        visit(page, f"http://{HOST}:{running.connection.port}")
-        page.get_by_label("API key").fill(key)
-        press(page, "Run")
-        assert is_drawn(page)
-        assert key not in page.url + page.inner_text("#curl")
-        assert run_copied_line(page)["status"] == "converged"
+        playground.address = f"http://{HOST}:{running.connection.port}"
+        playground.open()
+        for typed, message in [("", "needs its key"), (f"{key}”", "cannot hold the character ”"), ("other", "refused")]:
+            page.fill("#key", typed)
+            playground.press("Run")
+            assert message in playground.text("#error")
+        page.fill("#key", key)
+        playground.press("Run")
+        assert playground.is_drawn()
+        assert key not in page.url + playground.text("#curl") + json.dumps(page.evaluate("history.state"))
+        assert json.loads(playground.run_command())["status"] == "converged"
 
 
 @pytest.mark.parametrize(("path", "landmark"), [("/", "#figure"), ("/docs", ".opblock-summary-path >> text=/descent")])

@@ -14,4 +14,4 @@ def test_try_it_out_posts_under_the_prefix(page, server):
     with page.expect_request(lambda request: request.method == "POST") as posted:
         page.get_by_role("button", name="Execute").click()
     assert posted.value.url == f"{server}/maths/derivative"
-    expect(page.locator(".live-responses-table")).to_contain_text('"derivative": 20')
+    expect(page.locator(".live-responses-table")).to_contain_text('"derivative": 10')

@@ -1,83 +1,87 @@
-// An answer as elements. Every text goes in as a text node, never as markup.
+// Shows one answer. Its tables, figure and downloads all come from it, with no further request.
 
-const MOST_ITEMS = 12;
-const MOST_ROWS = 200;
-const MOST_NOTES = 5;
-const FACTS = ["value", "derivative", "tangent", "x", "gradient", "steps", "optimizer", "lr", "variables", "hessian"];
+import { statusWord, tablesOf } from "./results.js";
+import { MAX_ROWS, button, element, tableElement, toCsv } from "./table.js";
 
-export function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+const MAX_NOTES = 8;
+// The history is cut to about this many numbers.
+const MAX_HISTORY_SIZE = 50_000;
+// Narrower than this, a figure's two panels are stacked.
+const SIDE_BY_SIDE_PIXELS = 640;
+const PNG_SCALE = 2;
+
+const results = document.getElementById("results");
+
+/** The request, with what the page needs to show its answer. */
+export function forDisplay({ endpoint, request }) {
+  const width = Math.min(Math.max(results.clientWidth, 320), 1600);
+  const stacked = width + { descent: 330, fit: 200, derivative: 90, gradient: 90 }[endpoint];
+  const height = width < SIDE_BY_SIDE_PIXELS ? stacked : Math.max(440, Math.round(width * 0.52));
+  const extras = ["descent", "gradient"].includes(endpoint) ? ["figure", "variables"] : ["figure"];
+  return {
+    ...(endpoint === "descent" && { history_rows: historyRows(request) }),
+    ...request,
+    include: [].concat(request.include ?? [], extras),
+    view: { width, height, ...request.view },
+  };
 }
 
-/** A number to 7 digits, or the start of a list or an object of them. */
-export function brief(value) {
-  if (value === null || value === undefined) return "none";
-  if (typeof value === "number") {
-    const rounded = Number(value.toPrecision(7));
-    return rounded && (Math.abs(rounded) < 1e-4 || Math.abs(rounded) > 1e7) ? rounded.toExponential() : String(rounded);
-  }
-  if (typeof value !== "object") return String(value);
-  const isList = Array.isArray(value);
-  const items = isList ? value : Object.entries(value);
-  const texts = items.slice(0, MOST_ITEMS).map((item) => (isList ? brief(item) : `${item[0]} = ${brief(item[1])}`));
-  if (items.length > MOST_ITEMS) texts.push("…");
-  return isList ? `[${texts.join(", ")}]` : texts.join(", ");
+function historyRows({ init_x: start, runs }) {
+  const size = JSON.stringify(start ?? runs?.[0] ?? 0).split(",").length;
+  return Math.max(2, Math.floor(Math.min(MAX_ROWS, MAX_HISTORY_SIZE / size) / (runs?.length || 1)));
 }
 
-/** `tryRate` takes a rate, and the index of its run if there are runs. */
-export function verdict(answer, tryRate) {
-  const notes = answer.notes.slice(0, MOST_NOTES).map((note) => element("p", {}, note.detail));
-  if (!answer.status) return notes;
-  const status = element("strong", { className: `status ${answer.status}` }, answer.status);
-  return [element("p", {}, status, " ", answer.message, " ", rateButton(answer, answer.best, tryRate)), ...notes];
+export function clearAnswer(...instead) {
+  URL.revokeObjectURL(document.getElementById("figure")?.src ?? "");
+  results.replaceChildren(...instead);
+  results.inert = false;
 }
 
-export function numbers(answer, tryRate) {
-  const facts = [
-    ...FACTS.filter((name) => name in answer).map((name) => [name, answer[name]]),
-    ...Object.entries({ ...answer.formulas }).map(([name, text]) => [`${name} formula`, text]),
-    ...Object.entries({ ...answer.fit }).filter(([name]) => name !== "variables"),
-  ];
-  const list = facts.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, brief(value))]);
-  const parts = [element("dl", {}, ...list)];
-  if (answer.runs) {
-    const columns = ["optimizer", "lr", "status", "steps", "value", "x"];
-    const row = (run, index) => [index, ...columns.map((name) => run[name]), rateButton(run, index, tryRate)];
-    parts.push(table("Runs", ["run", ...columns, ""], answer.runs.length, (i) => row(answer.runs[i], i)));
-  }
-  if (answer.minima) {
-    const columns = ["x", "value", "count"];
-    parts.push(table("Minima", columns, answer.minima.length, (i) => columns.map((name) => answer.minima[i][name])));
-  }
-  if (answer.history) parts.push(historyTable(answer));
-  return parts;
-}
-
-function rateButton({ suggested_lr: lr }, run, tryRate) {
-  return lr ? element("button", { type: "button", onclick: () => tryRate(lr, run) }, `Run with rate ${lr}`) : "";
-}
-
-function historyTable({ history: { step, x, value, gradient_norm }, runs }) {
-  const point = (i) => (Array.isArray(x) ? x[i] : Object.fromEntries(Object.keys(x).map((name) => [name, x[name][i]])));
-  const row = (i) => [step[i], point(i), value[i], gradient_norm[i]];
-  const title = runs ? "History of the best run" : "History";
-  return table(title, ["step", "x", "value", "gradient_norm"], step.length, row);
-}
-
-/** Of a long table, the first rows and the last one. */
-function table(title, headings, count, rowAt) {
-  const indices = Array.from({ length: Math.min(count, MOST_ROWS) }, (_, i) => (i < MOST_ROWS - 1 ? i : count - 1));
-  const cell = (value) => element("td", {}, value instanceof Node ? value : brief(value));
-  const caption = count > MOST_ROWS ? `${title} (${MOST_ROWS} of ${count.toLocaleString("en")} rows)` : title;
-  const content = element(
-    "table",
-    {},
-    element("caption", {}, caption),
-    element("thead", {}, element("tr", {}, ...headings.map((heading) => element("th", { scope: "col" }, heading)))),
-    element("tbody", {}, ...indices.map((index) => element("tr", {}, ...rowAt(index).map(cell)))),
+/** `reword` is for the service's messages. `tryRate` takes a rate, and the index of its run if there are runs. */
+export function showAnswer(call, { figure, ...answer }, reword, tryRate) {
+  const { request } = call;
+  const subject = request.model ?? request.function ?? request.log_likelihood ?? request.constraints.join(", ");
+  const save = (blob, ending) => download(blob, `${slug(`${call.endpoint} ${subject}`)}${ending}`);
+  const rateButton = ({ suggested_lr: lr }, run) => (lr ? button(`Run with rate ${lr}`, () => tryRate(lr, run)) : "");
+  const [first, ...others] = tablesOf(call, answer, rateButton).map((table) => {
+    const csv = button("CSV", () => save(toCsv(table), `-${slug(table.title)}.csv`));
+    return tableElement(table, Object.assign(csv, { ariaLabel: `${table.title} as CSV` }));
+  });
+  const svg = new Blob([figure], { type: "image/svg+xml" });
+  const image = element("img", { id: "figure", src: URL.createObjectURL(svg), alt: `Figure of ${subject.slice(0, 200)}` });
+  const downloads = element(
+    "div",
+    { id: "downloads", className: "actions" },
+    "Download",
+    button("SVG", () => save(svg, ".svg")),
+    button("PNG", async () => save(await toPng(image), ".png")),
+    button("JSON", () => save(new Blob([JSON.stringify(answer)], { type: "application/json" }), ".json")),
   );
-  // A box that scrolls must be reachable by keyboard.
-  return element("div", { className: "table", tabIndex: 0, role: "region", ariaLabel: title }, content);
+  clearAnswer(verdict(answer, reword, rateButton), first, image, downloads, ...others);
+}
+
+function verdict(answer, reword, rateButton) {
+  const details = answer.notes.map(({ detail }) => reword(detail));
+  if (details.length > MAX_NOTES) details.splice(MAX_NOTES, Infinity, "The JSON answer has more notes.");
+  const parts = details.map((detail) => element("p", {}, detail));
+  if (answer.status) {
+    const status = element("strong", { className: `status ${answer.status}` }, statusWord(answer.status));
+    parts.unshift(element("p", {}, status, " ", reword(answer.message), " ", rateButton(answer, answer.best)));
+  }
+  return element("div", { id: "verdict", role: "status" }, ...parts);
+}
+
+const slug = (text) => text.slice(0, 60).match(/[\p{L}\p{N}]+/gu).join("-").toLowerCase();
+
+async function toPng(image) {
+  await image.decode();
+  const canvas = new OffscreenCanvas(PNG_SCALE * image.naturalWidth, PNG_SCALE * image.naturalHeight);
+  canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
+  return canvas.convertToBlob();
+}
+
+function download(blob, name) {
+  const href = URL.createObjectURL(blob);
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -1,4 +1,9 @@
-// Calls to the public API.
+// Calls to the public API. A call has an `endpoint`, a `request`, the API `key` and an abort `signal`.
+
+import { Misread, oneLine } from "./notation.js";
+
+// Windows takes 8,191 characters in a command, and Linux 131,071 bytes in an argument.
+const MAX_ARGUMENT = 8000;
 
 export class Refusal extends Error {
   constructor(problem) {
@@ -9,26 +14,32 @@ export class Refusal extends Error {
 }
 
 // Relative, so that the page works under a proxy's prefix.
-export const urlOf = (endpoint) => new URL(endpoint, document.baseURI).href;
+const urlOf = (endpoint) => new URL(endpoint, document.baseURI).href;
+const hasFile = (request) => request.data instanceof File;
+const asPart = (value) => (typeof value === "string" || value instanceof File ? value : oneLine(value));
+const partsOf = (request) => Object.entries(request).map(([name, value]) => [name, asPart(value)]);
+
+function bodyOf(request) {
+  if (!hasFile(request)) return JSON.stringify(request);
+  const form = new FormData();
+  for (const part of partsOf(request)) form.append(...part);
+  return form;
+}
 
 async function post({ endpoint, request, key, signal }, accept) {
-  const headers = { Accept: accept, "Content-Type": "application/json" };
-  if (key) headers.Authorization = `Bearer ${key}`;
-  const response = await fetch(urlOf(endpoint), { method: "POST", headers, body: JSON.stringify(request), signal });
+  const [stray] = key.match(/[^ -~]/u) ?? [];
+  if (stray) throw Object.assign(new Misread(`A key cannot hold the character ${stray}. Copy it again.`), { field: "key" });
+  const headers = { Accept: accept, ...(key && { Authorization: `Bearer ${key}` }) };
+  const response = await fetch(urlOf(endpoint), { method: "POST", headers, body: bodyOf(request), signal });
   if (response.ok) return response;
   // A proxy's refusal need not be JSON.
   const { status } = response;
   throw new Refusal(await response.json().catch(() => ({ status, detail: `The server answered ${status}.` })));
 }
 
-export async function fetchFile(call, type) {
-  return (await post(call, type)).blob();
-}
-
 export async function fetchAnswer(call, onProgress) {
   if (call.endpoint !== "descent") return (await post(call, "application/json")).json();
-  const response = await post(call, "application/x-ndjson");
-  for await (const line of linesOf(response)) {
+  for await (const line of linesOf(await post(call, "application/x-ndjson"))) {
     const message = JSON.parse(line);
     if (message.errors) throw new Refusal(message);
     if (message.status) return message;
@@ -47,4 +58,30 @@ async function* linesOf(response) {
     yield* lines;
   }
   if (unfinished) yield unfinished;
+}
+
+/** The value of a formula that has no variable, or undefined. */
+export async function fetchConstant(call, formula) {
+  // With a named point, the service refuses any other name and does not take it for the variable.
+  const request = { function: formula, at: { _unused: 0 } };
+  try {
+    return (await fetchAnswer({ ...call, endpoint: "derivative", request })).value;
+  } catch (error) {
+    if (error.status !== 422) throw error;
+  }
+}
+
+export function curlLine({ endpoint, request, key }) {
+  const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+  // Lines get pasted into chats and slides, so this names the key and does not hold it.
+  const command = `curl ${quoted(urlOf(endpoint))}${key && ' -H "Authorization: Bearer $DESCENT_API_KEY"'}`;
+  if (hasFile(request)) {
+    const option = ([name, value]) =>
+      value instanceof File
+        ? `-F ${quoted(`${name}=@"${value.name.replace(/["\\]/g, "\\$&")}"`)}`
+        : `--form-string ${quoted(`${name}=${value}`)}`;
+    return [command, ...partsOf(request).map(option)].join(" ");
+  }
+  const body = oneLine(request);
+  return body.length > MAX_ARGUMENT ? `${command} -d @- <<'END'\n${body}\nEND\n` : `${command} -d ${quoted(body)}`;
 }

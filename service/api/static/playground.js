@@ -1,73 +1,37 @@
-// Wires the page together. Its state is the form's named fields, kept after the URL's #, which no server sees.
+// Wires the page together. Each run is an entry of the browser's history, with a link after the #, which no server sees.
 
-import { brief, element, numbers, verdict } from "./answer.js";
-import { Refusal, fetchAnswer, fetchFile, urlOf } from "./client.js";
-import { FieldError, curlLine, fieldAt, toRequest, toState, withRate } from "./request.js";
+import { clearAnswer, forDisplay, showAnswer } from "./answer.js";
+import { curlLine, fetchAnswer, fetchConstant } from "./client.js";
+import { clearError, explain, fields, form, readState, reworder, showError, showJob, writeState } from "./form.js";
+import { showColumns, showNoColumns } from "./models.js";
+import { looksLikeTable, readRuns, writeRuns } from "./notation.js";
+import { JOBS, hashOf, stateOf, toRequest, toState } from "./request.js";
+import { button, element, format } from "./table.js";
 
-const FIRST_PRESET = "Bowl, rate 0.1";
-const FIELDS = ["endpoint", "function", "point", "order", "optimizer", "lr", "step_num", "maximize", "more"];
-// Narrower than this, a figure's two panels are stacked.
-const SIDE_BY_SIDE_PIXELS = 640;
+// Browsers refuse addresses of about a megabyte.
+const MAX_LINK = 500_000;
+const TYPING_MILLISECONDS = 250;
 
 const byId = (id) => document.getElementById(id);
-const form = byId("request");
-const fields = form.elements;
+const callWith = (signal) => ({ key: fields.key.value.trim(), signal });
+// More holds fields of one endpoint, so each job has its own.
+const moreOf = {};
+let job;
 let running = new AbortController();
-let shown;
+let reading = new AbortController();
+let columnsRead;
 
-function readState() {
-  const data = new FormData(form);
-  return Object.fromEntries(FIELDS.map((name) => [name, data.get(name) ?? ""]));
+/** `method` is pushState or replaceState. The entry holds what its link cannot: a file, or a very long text. */
+function remember(method, state = readState()) {
+  const [before, now] = [history.state, state].map((one) => one && `${hashOf(one)} ${one.file?.name}`);
+  const hash = hashOf(state);
+  if (before !== now) history[method](state, "", hash.length > MAX_LINK ? hashOf({ job: state.job }) : hash);
+  byId("unlinked").hidden = hash.length <= MAX_LINK && !(state.job === "fit" && state.file);
+  markPreset(hash);
 }
 
-function writeState(state) {
-  form.querySelector("[value=descent]").checked = true;
-  for (const name of FIELDS) {
-    if (name === "maximize") fields.maximize.checked = Boolean(state.maximize);
-    else fields[name].value = state[name] ?? "";
-  }
-  byId("more-fields").open = Boolean(state.more);
-  refreshForm();
-}
-
-function hashOf(state) {
-  return `#${new URLSearchParams(FIELDS.filter((name) => state[name]).map((name) => [name, state[name]]))}`;
-}
-
-function refreshForm() {
-  for (const part of form.querySelectorAll("[data-endpoints]")) {
-    part.hidden = !part.dataset.endpoints.includes(fields.endpoint.value);
-  }
-  underline();
-}
-
-/** `position` counts code points, as the API does; without it, nothing is underlined. */
-function underline(position) {
-  // The space holds a mark at the very end, and the height of an empty last line.
-  const text = `${fields.function.value} `;
-  if (position === undefined) return byId("mirror").replaceChildren(text);
-  const before = [...text].slice(0, position).join("");
-  const [word] = text.slice(before.length).match(/^(?:[\p{L}\p{N}_.]+|[^])/u) ?? [""];
-  byId("mirror").replaceChildren(before, element("mark", {}, word), text.slice(before.length + word.length));
-}
-
-function showError(error, endpoint) {
-  if (error.name === "AbortError") return;
-  const explained = error instanceof Refusal || error instanceof FieldError;
-  byId("error").textContent = explained ? error.message : `The request failed: ${error.message}.`;
-  const name = error.field ?? fieldAt(error.first?.pointer ?? "", endpoint);
-  const field = error.status === 401 ? byId("key") : fields[name];
-  if (field) {
-    field.ariaInvalid = "true";
-    field.closest("details")?.setAttribute("open", "");
-  }
-  underline(error.first?.position);
-}
-
-function clearError() {
-  byId("error").textContent = "";
-  for (const field of fields) field.ariaInvalid = null;
-  underline();
+function markPreset(hash) {
+  for (const preset of presets) preset.ariaCurrent = String(preset.value === hash);
 }
 
 function showProgress(text) {
@@ -75,77 +39,87 @@ function showProgress(text) {
   byId("stop").hidden = !text;
 }
 
-async function run() {
+function showCommand(call) {
+  byId("curl").textContent = call ? curlLine(call) : "";
+  byId("copy").textContent = "Copy";
+  byId("command").hidden = !call;
+}
+
+function stop(...instead) {
+  running.abort();
+  showProgress("");
+  clearAnswer(...instead);
+}
+
+async function run(method = "pushState") {
   running.abort();
   const { signal } = (running = new AbortController());
-  const state = readState();
-  const hash = hashOf(state);
-  if (location.hash !== hash) history[location.hash ? "pushState" : "replaceState"](null, "", hash);
-  for (const button of byId("presets").children) button.ariaCurrent = String(button.value === hash);
-  clearError();
-  byId("answer").classList.add("stale");
   showProgress("Running…");
+  showCommand();
+  byId("results").inert = true;
+  // The model may be about to follow new columns.
+  await columnsRead;
+  if (signal.aborted) return;
+  clearError();
+  const state = readState();
+  remember(method, state);
+  const call = { ...callWith(signal), endpoint: JOBS[state.job].endpoint };
   try {
-    const call = { endpoint: state.endpoint, request: toRequest(state), key: byId("key").value.trim() };
+    call.request = await toRequest(state, (formula) => fetchConstant(call, formula));
     showCommand(call);
-    const answer = await fetchAnswer({ ...call, signal }, ({ step, value }) =>
-      showProgress(`Step ${step.toLocaleString("en")}, value ${brief(value)}`),
+    const answer = await fetchAnswer({ ...call, request: forDisplay(call) }, ({ step, value }) =>
+      showProgress(`Step ${step.toLocaleString("en")}, value ${format(value ?? NaN, 6)}`),
     );
-    showAnswer(state, call, answer);
-    showProgress("Drawing…");
-    await showFigure({ ...call, signal }, answer);
+    showAnswer(call, answer, reworder(state), tryRate);
+    showProgress("");
+    // On a phone the answer lies under the form, and a long form may have scrolled it away.
+    const { top, left } = byId("answer").getBoundingClientRect();
+    const isUnder = left === form.getBoundingClientRect().left;
+    if (top < 0 || (isUnder && (method === "pushState" || openedByLink))) byId("answer").scrollIntoView();
   } catch (error) {
-    showError(error, state.endpoint);
-  } finally {
-    if (signal === running.signal) showProgress("");
+    if (signal.aborted) return;
+    stop();
+    const isTable = error.field && looksLikeTable(state[error.field] ?? "");
+    showError(error, state, isTable ? button("Fit this table", () => fitTable(error.field)) : "");
   }
 }
 
-function start(state) {
+function start(state, method) {
+  moreOf[job] = fields.more.value;
+  job = state.job;
   writeState(state);
-  return run();
+  if (job === "fit") readColumns(false);
+  return run(method);
 }
 
-function showCommand({ endpoint, request, key }) {
-  byId("curl").textContent = curlLine(urlOf(endpoint), request, Boolean(key));
-  byId("copy").textContent = "Copy";
-  byId("command").hidden = false;
+function fitTable(name) {
+  const table = fields[name].value;
+  fields[name].value = "";
+  start({ job: "fit", table });
 }
 
-function showAnswer(state, call, answer) {
-  const tryRate = (lr, index) => start(withRate(state, lr, index));
-  shown = call;
-  byId("verdict").replaceChildren(...verdict(answer, tryRate));
-  byId("numbers").replaceChildren(...numbers(answer, tryRate));
-  byId("downloads").hidden = false;
-  document.querySelector("[data-file=csv]").hidden = call.endpoint !== "descent";
-  byId("answer").classList.remove("stale");
-  // It keeps its room, so that the page does not jump when the new figure comes.
-  byId("figure").style.visibility = "hidden";
+function readColumns(edited) {
+  reading.abort();
+  const { signal } = (reading = new AbortController());
+  const data = fields.file.files[0] ?? fields.table.value;
+  if (!data) return showNoColumns();
+  columnsRead = new Promise((resolve) => setTimeout(resolve, edited ? TYPING_MILLISECONDS : 0))
+    .then(() => fetchAnswer({ ...callWith(signal), endpoint: "table", request: { data } }))
+    .then((answer) => showColumns(answer, edited))
+    .catch((error) => signal.aborted || showNoColumns(explain(error, readState())[1]));
 }
 
-async function showFigure(call, answer) {
-  const width = Math.min(Math.max(byId("answer").clientWidth, 320), 1600);
-  const stacked = call.endpoint === "descent" ? width + 330 : width + 90;
-  const size = { width, height: width < SIDE_BY_SIDE_PIXELS ? stacked : Math.max(440, Math.round(width * 0.52)) };
-  const file = await fetchFile(withView(call, size), "image/svg+xml");
-  const figure = byId("figure");
-  URL.revokeObjectURL(figure.src);
-  const alt = `Figure of ${call.request.function.slice(0, 200)}. ${answer.message ?? ""}`;
-  Object.assign(figure, { src: URL.createObjectURL(file), alt, hidden: false });
-  figure.style.visibility = "";
+/** `change` edits the runs that the form lists, and says whether it did. */
+async function editRuns(change) {
+  const runs = await readRuns(fields.runs.value, (formula) => fetchConstant(callWith(), formula)).catch(() => []);
+  const changed = runs.length > 0 && change(runs);
+  if (changed) fields.runs.value = writeRuns(runs);
+  return changed;
 }
 
-const withView = (call, view) => ({ ...call, request: { ...call.request, view: { ...view, ...call.request.view } } });
-
-async function download({ type, file }) {
-  try {
-    const href = URL.createObjectURL(await fetchFile(withView(shown, { scale: 2 }), type));
-    element("a", { href, download: `${shown.endpoint}.${file}` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  } catch (error) {
-    showError(error, shown.endpoint);
-  }
+async function tryRate(lr, index) {
+  if (!(await editRuns((runs) => index in runs && Object.assign(runs[index], { lr })))) fields.lr.value = lr;
+  run();
 }
 
 async function copyCommand() {
@@ -155,29 +129,53 @@ async function copyCommand() {
   byId("copy").textContent = written || document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
 }
 
-const startFrom = (hash) => start(Object.fromEntries(new URLSearchParams(hash.slice(1))));
+function switchJob() {
+  remember("pushState", { ...readState(), job });
+  moreOf[job] = fields.more.value;
+  job = fields.job.value;
+  fields.more.value = moreOf[job] ?? "";
+  stop();
+  showCommand();
+  showJob();
+  markPreset();
+}
 
-form.addEventListener("input", refreshForm);
-form.addEventListener("submit", async (event) => {
+async function presetButton({ name, job, request }) {
+  const state = await toState(job, request);
+  const choose = () => {
+    // So that Back brings back what was typed, even if it never ran.
+    remember("pushState");
+    start(state);
+  };
+  return Object.assign(button(name, choose), { value: hashOf(state) });
+}
+
+// Going back or forward must add no entry, or Back could never leave the page.
+const restore = async () => start(history.state ?? (await stateOf(location.hash || presets[0].value)), "replaceState");
+
+form.addEventListener("submit", (event) => {
   event.preventDefault();
-  await run();
-  // On a phone the answer lies under the form.
-  if (byId("answer").offsetLeft === form.offsetLeft && !byId("error").textContent) byId("answer").scrollIntoView();
+  run();
 });
-fields.function.addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  form.requestSubmit();
-});
-byId("stop").addEventListener("click", () => running.abort());
+for (const choice of fields.job) choice.addEventListener("change", switchJob);
+// If every run has its own value, the form's would go unused. The first run then takes it.
+for (const name of ["point", "lr", "optimizer"]) {
+  const [key] = JOBS.descent.fields[name];
+  const release = (runs) => job === "descent" && runs.every((one) => key in one) && delete runs[0][key];
+  fields[name].addEventListener("input", () => editRuns(release));
+}
+for (const [field, other] of [[fields.table, fields.file], [fields.file, fields.table]]) {
+  field.addEventListener("input", () => {
+    other.value = "";
+    readColumns(true);
+  });
+}
+fields.key.addEventListener("change", () => readColumns(true));
+byId("stop").addEventListener("click", () => stop(element("p", { id: "verdict" }, "Stopped.")));
 byId("copy").addEventListener("click", copyCommand);
-for (const button of byId("downloads").children) button.addEventListener("click", () => download(button.dataset));
-addEventListener("popstate", () => startFrom(location.hash));
 
-const presets = await (await fetch(new URL("presets.json", import.meta.url))).json();
-const buttons = presets.map(({ name, endpoint, request }) => {
-  const value = hashOf(toState(endpoint, request));
-  return element("button", { type: "button", value, onclick: () => startFrom(value) }, name);
-});
-byId("presets").append(...buttons);
-startFrom(location.hash || buttons.find((button) => button.textContent === FIRST_PRESET).value);
+const openedByLink = Boolean(location.hash);
+const presets = await Promise.all((await (await fetch(new URL("presets.json", import.meta.url))).json()).map(presetButton));
+byId("presets").append(...presets);
+addEventListener("popstate", restore);
+restore();

@@ -1,129 +1,149 @@
-// Between the form's text, a request and its curl line. The service judges the values; this only reads them.
+// Between the form's state (its texts by field name), a request and a link. The service judges the values.
 
-export class FieldError extends Error {
-  constructor(field, message) {
-    super(message);
-    this.field = field;
+import * as notation from "./notation.js";
+
+const { Misread, OPTIMIZERS, isObject, oneLine } = notation;
+
+const codec = (read, write = String) => ({ read, write });
+const TEXT = codec((text) => text);
+const NUMBER = codec(notation.readNumber);
+const NUMBER_OR_FORMULA = codec(notation.readNumberOrFormula);
+const POINT = codec(notation.readPoint, notation.writePoint);
+const BOUNDS = codec(notation.readBounds, notation.writeBounds);
+const LINES = codec(notation.lines, (items) => items.join("\n"));
+const tick = (value) => codec(() => value, () => "on");
+
+// For each field of the form: the field of the request, and how its text is read and written.
+const FORMULA = {
+  function: ["function", TEXT],
+  data: ["data", codec(notation.readNamed, (data) => notation.writePoint(data, "\n"))],
+};
+const DESCENT = { ...FORMULA, point: ["init_x", POINT], maximize: ["maximize", tick(true)], bounds: ["bounds", BOUNDS] };
+
+// `extras` are the boxes that add a word to `include`.
+export const JOBS = {
+  derivative: {
+    endpoint: "derivative",
+    fields: { ...FORMULA, point: ["at", POINT], order: ["order", NUMBER] },
+    extras: ["formulas"],
+  },
+  gradient: { endpoint: "gradient", fields: { ...FORMULA, point: ["at", POINT] }, extras: ["hessian", "formulas"] },
+  descent: {
+    endpoint: "descent",
+    fields: {
+      ...DESCENT,
+      optimizer: ["optimizer", codec((name) => OPTIMIZERS.find((known) => known === name))],
+      lr: ["lr", NUMBER_OR_FORMULA],
+      step_num: ["step_num", NUMBER],
+      runs: ["runs", codec(notation.readRuns, notation.writeRuns)],
+    },
+    extras: [],
+  },
+  minimise: {
+    endpoint: "descent",
+    fields: { ...DESCENT, constraints: ["constraints", LINES], starts: ["starts", NUMBER] },
+    extras: ["fit"],
+  },
+  fit: {
+    endpoint: "fit",
+    fields: {
+      model: ["model", TEXT],
+      table: ["data", TEXT],
+      sigma: ["sigma", NUMBER_OR_FORMULA],
+      by: ["by", TEXT],
+      shared: ["shared", codec((text) => text.split(/[\s,]+/).filter(Boolean), (names) => names.join(", "))],
+      guesses: ["start", codec(notation.readNamed, notation.writePoint)],
+      fit_bounds: ["bounds", BOUNDS],
+      fit_constraints: ["constraints", LINES],
+      derived: ["derived", codec(notation.readFormulas, notation.writeFormulas)],
+      predict: ["predict", TEXT],
+      huber: ["loss", tick("huber")],
+    },
+    extras: ["residuals"],
+  },
+};
+
+export const namesOf = (job) => [...Object.keys(JOBS[job].fields), ...JOBS[job].extras, "more"];
+export const fieldFor = (job, key) => Object.entries(JOBS[job].fields).find(([, [other]]) => other === key)?.[0];
+
+async function inField(field, read) {
+  try {
+    return await read();
+  } catch (error) {
+    throw error instanceof Misread ? Object.assign(error, { field }) : error;
   }
 }
 
-const pointField = (endpoint) => (endpoint === "descent" ? "init_x" : "at");
-const SETTINGS = { derivative: ["order"], gradient: [], descent: ["optimizer", "lr", "step_num", "maximize"] };
-const NUMBER = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
-
-/** The form's field for a JSON pointer in an error. */
-export function fieldAt(pointer, endpoint) {
-  const name = pointer.split("/")[1];
-  if (name === pointField(endpoint)) return "point";
-  return ["function", ...SETTINGS[endpoint]].includes(name) ? name : name && "more";
+function readMore(text = "") {
+  const more = notation.readJson(text.trim() || "{}");
+  if (isObject(more)) return more;
+  throw new Misread('Write one JSON object, like {"tolerance": 0.001}.');
 }
 
-export function toRequest(state) {
-  const request = { function: state.function };
-  if (state.point.trim()) request[pointField(state.endpoint)] = readPoint(state.point);
-  for (const name of SETTINGS[state.endpoint]) {
-    const text = state[name].trim();
-    if (!text) continue;
-    request[name] = name === "optimizer" ? text : name === "maximize" || readNumber(name, text);
+export async function toRequest(state, evaluate) {
+  const { fields, extras } = JOBS[state.job];
+  const request = {};
+  for (const [name, [key, { read }]] of Object.entries(fields)) {
+    if (state[name].trim()) request[key] = await inField(name, () => read(state[name], evaluate));
   }
-  return { ...request, ...readMore(state.more) };
+  if (state.job === "fit" && state.file) request.data = state.file;
+  return inField("more", () => {
+    const more = readMore(state.more);
+    const twice = Object.keys(request).find((key) => key in more);
+    if (twice) throw new Misread(`“${twice}” is also given in the form above. Remove one of the two.`);
+    const ticked = extras.filter((name) => state[name]);
+    return { ...request, ...more, ...(ticked.length && { include: ticked.concat(more.include ?? []) }) };
+  });
 }
 
-export function toState(endpoint, request) {
-  const { function: formula, [pointField(endpoint)]: point, ...rest } = request;
-  const state = { endpoint, function: formula, point: writePoint(point) };
-  for (const name of SETTINGS[endpoint]) {
-    state[name] = String(rest[name] ?? "");
-    delete rest[name];
+const sorted = (_, value) => (isObject(value) ? Object.fromEntries(Object.entries(value).sort()) : value);
+
+/** The text that reads back as this very value, if there is one. */
+async function textFor(value, { read, write }) {
+  try {
+    const text = write(value);
+    const again = await read(text, () => undefined);
+    return text.trim() && JSON.stringify(again, sorted) === JSON.stringify(value, sorted) ? text : "";
+  } catch {
+    return "";
   }
-  return { ...state, more: writeMore(rest) };
 }
 
-/** The state with a new rate for one of its runs, or for the request if it has none. */
-export function withRate(state, lr, run) {
-  const more = readMore(state.more);
-  if (run !== undefined) more.runs[run].lr = lr;
-  else if ("lr" in more) more.lr = lr;
-  else return { ...state, lr: String(lr) };
-  return { ...state, more: writeMore(more) };
-}
-
-export function curlLine(url, request, hasKey) {
-  const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-  // Lines get pasted into chats and slides, so this names the key and does not hold it.
-  const key = hasKey ? ' -H "Authorization: Bearer $DESCENT_API_KEY"' : "";
-  return `curl ${quoted(url)}${key} -d ${quoted(oneLine(request))}`;
-}
-
-function oneLine(value) {
-  if (Array.isArray(value)) return `[${value.map(oneLine).join(", ")}]`;
-  if (value === null || typeof value !== "object") return JSON.stringify(value);
-  return `{${Object.entries(value).map(member).join(", ")}}`;
-}
-
-const member = ([name, value]) => `${JSON.stringify(name)}: ${oneLine(value)}`;
-
-function readNumber(field, typed) {
-  const text = typed.trim().replaceAll("−", "-");
-  if (NUMBER.test(text) && Number.isFinite(Number(text))) return Number(text);
-  throw new FieldError(field, `“${text.slice(0, 40)}” is not a number. Write it like 100, 0.1 or 1e-3.`);
-}
-
-/** JSON, or as people write a point: `2`, `-3, 4`, `(-3, 4)`, `a = 1, w = [0, 0]`. */
-function readPoint(typed) {
-  refuseCommaInNumber(typed);
-  const json = typed
-    .replace(/^\s*\((.*)\)\s*$/, "$1")
-    .replace(/"[^"]*"|([^\s,=:{}[\]]+)(\s*[=:])?/g, (whole, word, assigned) => {
-      if (!word) return whole;
-      return assigned ? `${JSON.stringify(word)}:` : readNumber("point", word);
-    });
-  for (const text of [json, `[${json}]`, `{${json}}`]) {
-    try {
-      return JSON.parse(text);
-    } catch {
-      continue;
-    }
+/** The fields that a request sets. What no field can hold goes under More. */
+export async function toState(job, request) {
+  const [state, rest] = [{ job }, { ...request }];
+  for (const [name, [key, kind]] of Object.entries(JOBS[job].fields)) {
+    if (!(key in request)) continue;
+    state[name] = await textFor(request[key], kind);
+    if (state[name]) delete rest[key];
   }
-  throw new FieldError("point", "Write the point like 2, or -3, 4, or a = 1, b = 2.");
+  for (const name of JOBS[job].extras) {
+    if (!Array.isArray(rest.include) || !rest.include.includes(name)) continue;
+    state[name] = "on";
+    rest.include = rest.include.filter((other) => other !== name);
+    if (!rest.include.length) delete rest.include;
+  }
+  const members = Object.entries(rest).map(([key, value]) => `${JSON.stringify(key)}: ${oneLine(value)}`);
+  return { ...state, more: members.length ? `{${members.join(",\n ")}}` : "" };
 }
 
-/** Brackets show that `1,200` is a list, but no list has a member like the `000` of `1,000`. */
-function refuseCommaInNumber(typed) {
-  const bare = typed.replace(/[[(].*?[\])]/g, "");
-  const found = bare.match(/(?<![\w.])[1-9]\d{0,2}(,\d{3})+(?!\d)/) ?? typed.match(/\d{1,20},0\d+/);
-  if (!found) return;
-  const advice = "Write one number without commas, like 1000 or 0.05, and put a space after a comma between two.";
-  throw new FieldError("point", `The comma in “${found[0].slice(0, 40)}” could be part of a number. ${advice}`);
+export function hashOf(state) {
+  const names = ["job", ...namesOf(state.job)].filter((name) => state[name]);
+  return `#${new URLSearchParams(names.map((name) => [name, state[name]]))}`;
 }
 
-function writePoint(point) {
-  if (Array.isArray(point)) return point.join(", ");
-  if (typeof point !== "object") return String(point);
-  return Object.entries(point).map(([name, value]) => `${name} = ${oneLine(value)}`).join(", ");
-}
-
-function readMore(text) {
+/** A link names a `job`, or else an `endpoint`, with a `more` that wins over its other fields. */
+export async function stateOf(hash) {
+  const given = Object.fromEntries(new URLSearchParams(hash.slice(1)));
+  if (Object.hasOwn(JOBS, given.job)) return given;
   let more;
   try {
-    more = JSON.parse(text.trim() || "{}", refuseOverflow);
-  } catch (error) {
-    if (error instanceof FieldError) throw error;
-    throw new FieldError("more", `More fields must be JSON: ${error.message}`);
+    more = readMore(given.more);
+  } catch {
+    more = null;
   }
-  if (more && typeof more === "object" && !Array.isArray(more)) return more;
-  throw new FieldError("more", 'More fields must be one object, like {"bounds": {"x": [0, 1]}}.');
-}
-
-/** Infinity would be sent as null, which asks for the default. */
-function refuseOverflow(name, value) {
-  if (typeof value !== "number" || Number.isFinite(value)) return value;
-  throw new FieldError("more", "A number in More fields is too large. The largest is about 1.8e308.");
-}
-
-function writeMore(more) {
-  const lines = Object.entries(more).map(([name, value]) =>
-    name === "runs" ? `"runs": [\n  ${value.map(oneLine).join(",\n  ")}\n]` : member([name, value]),
-  );
-  return lines.length ? `{${lines.join(",\n ")}}` : "";
+  const stepped = ["optimizer", "lr", "step_num", "runs"].some((name) => given[name] || more?.[name]);
+  const descentJob = stepped ? "descent" : "minimise";
+  const job = ["derivative", "gradient", "fit"].includes(given.endpoint) ? given.endpoint : descentJob;
+  return { ...given, job, ...(more && (await toState(job, more))) };
 }
