@@ -79,23 +79,17 @@ class Program:
     def __init__(self, problem: Problem, regular: bool = False):
         """With `regular`, rows keep their corners, and take the form that is best for finding their roots."""
         self.problem = problem
-        objective, constraints, low, high = (
-            problem.objective,
-            problem.constraints,
-            problem.bounds.low,
-            problem.bounds.high,
-        )
+        objective, constraints, bounds = problem.objective, problem.constraints, problem.bounds
         compiled, self._evaluator = objective.compiled, objective.evaluator
-        roots, chosen = (
-            ([objective.plain.root, *constraints.regular_nodes], ())
-            if regular and constraints
-            else convex_corners(problem)
-        )
+        if regular and constraints:
+            roots, chosen = [objective.plain.root, *constraints.regular_nodes], tuple[Node, ...]()
+        else:
+            roots, chosen = convex_corners(problem)
         self._form = form = compiled.memo(("program", *roots, chosen), _Form, compiled, roots, chosen)
         extra = [np.full(corner.variable.size, corner.floor) for corner in form.corners]
-        self.low = np.concatenate([low, *extra])
-        self.high = np.concatenate([high, np.full(len(self.low) - len(low), np.inf)])
-        self.size, self.own_size = len(self.low), len(low)
+        self.low = np.concatenate([bounds.low, *extra])
+        self.size, self.own_size = len(self.low), objective.size
+        self.high = np.concatenate([bounds.high, np.full(self.size - self.own_size, np.inf)])
         self.count, self.own_count = len(form.curved), constraints.count if constraints else 0
         self.equal = np.zeros(self.count, bool)
         self.equal[: self.own_count] = constraints.equal if constraints else False
