@@ -39,10 +39,12 @@ HULL_RADIUS = 1e-8
 # What a reader of a history would call slight: a hundredth.
 SLIGHT = 0.01
 
-# A constraint may be violated by this share of its terms: thousands of times their rounding, and 2 ms of Unix time.
+# A constraint may be violated by this share of its terms: thousands of times their rounding.
 FEASIBLE = 1e-12
 # Ten times that, so that every constraint which is met only within its tolerance is active.
 ACTIVE = 1e-11
+# Where all constraints are linear, they get this share of both: some fifty times their rounding.
+LINEAR_SHARE = 0.01
 # The slope of the Lagrangian may be this share of its terms. Multipliers are then right to about six digits.
 STATIONARY = 1e-7
 # With the function and each constraint scaled to a largest slope of 1, a linear solve leaves errors below this.

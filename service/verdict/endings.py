@@ -95,6 +95,11 @@ class Ending(Enum):
         "infeasible",
         "No point was found that meets the constraints, and x is the nearest. Check or relax them, or start elsewhere.",
     )
+    ASYMPTOTE = (
+        "infeasible",
+        "The constraints are only approached as some variables run on without end, and hold at x by rounding alone. "
+        "Check or relax them, or start elsewhere.",
+    )
     OUT_OF_TIME = "time_limit", "Time ran out. To go on, send x as the next init_x."
 
     def __init__(self, status: Status, template: str):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from service import budget
 from service.arrays import EPSILON, Array
 from service.problem import matrices
 from service.problem.constraints import Outcome
@@ -20,6 +21,8 @@ from service.tolerances import (
     FEASIBLE,
     FLAT,
     HUGE,
+    LINEAR_SHARE,
+    NEGATIVE_CURVATURE,
     NEGLIGIBLE,
     OVERSHOOT,
     RESOLUTION,
@@ -32,6 +35,10 @@ from service.verdict.endings import Ending
 
 # Past this many variables, eigenvalues cost too much.
 MAX_DECOMPOSED = 1000
+# Each of these sweeps halves the orders of magnitude between the rows of a Hessian (Ruiz, 2001).
+EQUILIBRATIONS = 4
+# A function has saturated if it stays level over these multiples of a slight move.
+LADDER = np.array([1, 1e2, 1e4])
 
 
 @dataclass
@@ -45,7 +52,8 @@ class Evidence:
     is_on_bound: bool = False
     is_proven: bool = False  # by curvature or convexity, so that no search nearby is needed
     is_level: bool = False  # in a variable that the function reads, as where it has underflowed
-    downhill: Array | None = None  # a move along the constraints that curves down
+    is_asymptotic: bool = False  # the unmet rows hold, but only by rounding
+    downhill: tuple[Array, ...] = ()  # moves along the constraints that curve down
     # What descents from nearby have shown.
     is_searched: bool = False  # they found nothing lower
     is_attracting: bool = False  # all came back, which shows a minimum that has no multipliers or no slope
@@ -63,8 +71,8 @@ class Evidence:
 
     @property
     def outcome(self) -> Outcome:
-        own = slice(self.program.own_count)
-        return Outcome(self.active[own], self.unmet[own], self.multipliers[own] if self.is_minimum else None)
+        own, is_priced = slice(self.program.own_count), self.is_minimum and self.is_stationary
+        return Outcome(self.active[own], self.unmet[own], self.multipliers[own] if is_priced else None)
 
 
 def conclude(evidence: Evidence) -> Ending:
@@ -76,7 +84,7 @@ def conclude(evidence: Evidence) -> Ending:
     if evidence.has_plunged:
         return Ending.UNBOUNDED
     if not evidence.is_feasible:
-        return Ending.INFEASIBLE
+        return Ending.ASYMPTOTE if evidence.is_asymptotic else Ending.INFEASIBLE
     if evidence.has_run_off or evidence.is_level:
         return Ending.RAN_OFF if evidence.has_run_off else Ending.FLAT
     return Ending.AT_JUMP if program.problem.traits.has_jumps else Ending.STUCK
@@ -87,7 +95,9 @@ def standing(program: Program, at: Linearisation) -> Evidence:
     sample = at.sample
     size = np.abs(sample.rows)
     terms = np.nan_to_num(abs(at.jacobian) @ np.abs(sample.x), posinf=0.0)
-    unmet, active = ~(sample.violations <= FEASIBLE * terms), size <= ACTIVE * terms
+    # Linear rows are solved to the last digits, and so can tell milliseconds of Unix time apart.
+    blur = terms * (LINEAR_SHARE if program.is_linearly_constrained else 1.0)
+    unmet, active = ~(sample.violations <= FEASIBLE * blur), size <= ACTIVE * blur
     # Terms that hold no variable round too. The bound on that costs a routine, so it is found only in doubt.
     if (unmet | (~active & (size <= TOLERANCE * terms))).any():
         noise = SIGNIFICANT * program.rounding_errors(sample.x)[1]
@@ -101,6 +111,8 @@ def examine(program: Program, at: Linearisation, multipliers: Array, lengths: Ar
     if not evidence.is_feasible or not program.has_objective:
         evidence.is_stationary = evidence.is_proven = evidence.is_feasible
         return evidence
+    # A row with no slope balances none, and its multiplier would only inflate the curvature.
+    multipliers = multipliers * (matrices.row_maxima(at.jacobian) > 0)
     sizes = np.abs(multipliers) * evidence.active
     multipliers = np.where(evidence.active & (program.equal | (multipliers > 0)), multipliers, 0.0)
     hessian = program.hessian(x, multipliers)
@@ -133,9 +145,7 @@ def examine(program: Program, at: Linearisation, multipliers: Array, lengths: Ar
     normals = units.jacobian(at.jacobian)[binding]
     _test_curvature(evidence, units, units.hessian(hessian), normals, ~held, units.gradient(slopes))
     if not evidence.is_proven:
-        changes = (np.abs(at.gradient) + np.abs(hessian.diagonal()) * units.variables) * units.variables
-        idle = ~held & (changes <= RESOLUTION * abs(at.sample.value) + 1 / HUGE**2)
-        evidence.is_level = _is_level(program, at, idle & (matrices.row_maxima(normals.T) == 0), units)
+        evidence.is_level = _is_level(program, at, hessian, ~held, matrices.row_maxima(normals.T) > 0, units)
     return evidence
 
 
@@ -172,9 +182,23 @@ def _test_curvature(
         curves_up = bool((curvatures > np.maximum(FLAT * largest, np.abs(pulls) / TOLERANCE)).all())
         if curves_up and curvatures.size and not program.is_quadratic:
             curves_up = _is_steady(evidence, units, along, curvatures, -pulls / curvatures)
-        elif curvatures.size and curvatures[0] < 0:
-            evidence.downhill = along[:, 0] * units.variables
+        elif not curves_up:
+            moves = [along[:, 0]] * bool(curvatures[0] < 0) + _hidden_descent(hessian, normals, free)
+            evidence.downhill = tuple(move * units.variables for move in moves)
     evidence.is_proven = curves_up and not program.is_rough
+
+
+def _hidden_descent(hessian: Matrix, normals: Matrix, free: Array) -> list[Array]:
+    """A move that curves down by the function's unit, if any. It needs no lengths, which at 0 are only guesses."""
+    hessian, scales = matrices.dense(hessian) * np.outer(free, free), np.ones(len(free))
+    for _ in range(EQUILIBRATIONS):
+        largest = np.abs(hessian * scales).max(axis=1) * scales
+        scales /= np.sqrt(np.where(largest > 1 / HUGE, largest, 1.0))
+    normals = matrices.dense(normals) * scales * free
+    along, _ = matrices.split_space(normals / (matrices.row_maxima(normals)[:, None] + 1 / HUGE), free, FLAT)
+    along = scales[:, None] * along
+    curvatures, axes = np.linalg.eigh(along.T @ hessian @ along)
+    return [along @ axes[:, 0] / (-curvatures[0]) ** 0.5] if curvatures.min(initial=0) < -NEGATIVE_CURVATURE else []
 
 
 def _is_steady(evidence: Evidence, units: Units, axes: Array, curvatures: Array, newton: Array) -> bool:
@@ -185,16 +209,25 @@ def _is_steady(evidence: Evidence, units: Units, axes: Array, curvatures: Array,
     return bool((np.abs((axes * (hessian @ axes)).sum(axis=0) - curvatures) < DEPARTURE * curvatures).all())
 
 
-def _is_level(program: Program, at: Linearisation, idle: Array, units: Units) -> bool:
-    """Whether the function has saturated in one of the `idle` variables, whose slope and curvature it cannot show."""
-    problem, own = program.problem, program.own_size
-    x, idle = at.sample.x[:own], idle[:own]
-    if not idle.any() or problem.traits.is_piecewise_polynomial:
+def _is_level(program: Program, at: Linearisation, hessian: Matrix, free: Array, tied: Array, units: Units) -> bool:
+    """Whether the function has saturated in a `free` variable. Those that are `tied` are read by binding rows."""
+    problem, own, value = program.problem, program.own_size, at.sample.value
+    if problem.traits.is_piecewise_polynomial:
         return False
-    for variable in np.flatnonzero(idle)[:MAX_DECOMPOSED]:
-        moved = np.repeat(x[:, None], 3, axis=1)
-        moved[variable] += SLIGHT * units.variables[variable] * np.array([1, -1, np.nan])
-        above, below, unknown = problem.objective.value(moved)
-        if np.isnan(unknown) and at.sample.value in (above, below):
+    x, curvatures = at.sample.x[:own], np.abs(hessian.diagonal())
+    noise = program.rounding_errors(x)[0] + EPSILON * at.magnitudes[0]
+    unseen = RESOLUTION * abs(value) + SIGNIFICANT * noise + 1 / HUGE**2
+    idle = free & (at.gradient**2 <= unseen * curvatures) & ~(tied & problem.traits.has_corners)
+    # The first move is one that the curvature would show, since lengths near 0 are only guesses.
+    moves = np.maximum(SLIGHT * units.variables, np.nan_to_num(np.sqrt(unseen / curvatures) / SLIGHT, posinf=0.0))
+    for variable in np.flatnonzero(idle[:own])[:MAX_DECOMPOSED]:
+        budget.check()
+        moved = np.repeat(x[:, None], 2 * len(LADDER) + 1, axis=1)
+        moved[variable] += moves[variable] * np.concatenate([[np.nan], LADDER, -LADDER])
+        changes = np.abs(problem.objective.value(moved) - value)
+        level_sides = (changes[1:].reshape(2, -1) <= SIGNIFICANT * unseen).all(axis=1).sum()
+        # A factor that is 0 leaves both sides level, and is no doubt if other variables press on the constraints.
+        is_cancelled = level_sides == 2 and tied[variable] and at.gradient.any()
+        if np.isnan(changes[0]) and level_sides and not is_cancelled:
             return True
     return False

@@ -1,7 +1,7 @@
 """The whole method: descend, mend what is left violated, and look for a way on from a doubtful point."""
 
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 import numpy as np
 
@@ -9,9 +9,9 @@ from service.arrays import EPSILON, Array
 from service.problem import matrices
 from service.problem.program import Program, Sample
 from service.problem.scaling import LEEWAY, Linearisation, Units
-from service.solvers.sqp import nearby
+from service.solvers.sqp import asymptotes, nearby
 from service.solvers.sqp.descent import Descent
-from service.solvers.sqp.restoration import restored
+from service.solvers.sqp.restoration import is_feasible, restored
 from service.tolerances import FEASIBLE, RESOLUTION, RUNAWAY, SIGNIFICANT, STATIONARY, TOLERANCE
 from service.verdict import kkt
 from service.verdict.kkt import Evidence
@@ -23,6 +23,11 @@ MAX_IDLE_ROUNDS, MAX_FAILED_RESTORATIONS = 15, 2
 NEARLY_ZERO = (1e-5, 1e-9, 100 * EPSILON, 0.0)
 # The spreads of the other starts that are tried, relative to each variable's length.
 SPREADS = (0.1, 1.0, 1.0, 3.0, 10.0, 0.3, 3.0, 1.0, 100.0, 10.0, 30.0, 1e4, 300.0)
+# A lone equation is bisected, so these serve it too.
+FAR_SPREADS = (1e6, 1e12)
+# Then come these shares of the start, which may have been far too large, and spreads round the best point so far.
+SHRINKINGS, HOPS = (0.1, 0.01, 1e-4, 1e-9), (0.1, 0.03, 0.3, 0.1, 0.01, 0.3)
+BISECTIONS = 50
 # How many feasible ones among them are descended from, and for how many rounds.
 MAX_RESTARTS, RESTART_ROUNDS = 4, 3
 RESTART_PENALTY = 100.0
@@ -34,8 +39,10 @@ def solve(program: Program, start: Linearisation, may_restart: bool) -> Steps:
     """Yields each accepted point after the start, and returns the evidence about the last."""
     descent = Descent(program, start)
     evidence = yield from _settle(descent, MAX_ROUNDS)
-    # Linear constraints have no false valleys.
-    if evidence.has_plunged or program.is_linearly_constrained or not may_restart:
+    if evidence.has_plunged or not may_restart:
+        return evidence
+    # Linear constraints have no false valleys, so only a run that could not leave its start has others to try.
+    if program.is_linearly_constrained and (evidence.is_minimum or (evidence.at.sample.x != start.sample.x).any()):
         return evidence
     # A run that could not reach the constraints by its own steps, or that a cusp of them trapped, may do far better.
     is_sound = evidence.is_proven and not descent.has_strayed
@@ -50,6 +57,7 @@ def solve(program: Program, start: Linearisation, may_restart: bool) -> Steps:
 def _settle(descent: Descent, rounds: int) -> Steps:
     program, first = descent.program, descent.at
     failures = idle = 0
+    last_feasible = None
     for _ in range(rounds):
         before = descent.at.sample
         yield from descent.steps(STEPS_PER_ROUND)
@@ -70,6 +78,7 @@ def _settle(descent: Descent, rounds: int) -> Steps:
                     descent.forget_multipliers()
                 evidence = _examine(descent, descent.at)
             failures += not evidence.is_feasible
+        last_feasible = descent.at if evidence.is_feasible else last_feasible
         is_resting = evidence.is_stationary or (is_stagnant and idle >= 2)
         if evidence.is_minimum or descent.has_run_away or failures == MAX_FAILED_RESTORATIONS:
             break
@@ -84,6 +93,13 @@ def _settle(descent: Descent, rounds: int) -> Steps:
     if evidence.at is not descent.at:
         evidence = kkt.standing(program, descent.at)
     evidence.has_run_off |= descent.has_run_away
+    # Constraints that have been met are not in conflict, wherever the run went afterwards.
+    if not evidence.is_feasible and (earlier := kkt.standing(program, last_feasible or first)).is_feasible:
+        evidence = earlier
+    evidence = asymptotes.expose(evidence, first.sample.x[: program.own_size], descent.first_lengths)
+    if evidence.at is not descent.at:
+        yield evidence.at
+        return evidence
     evidence.has_plunged = evidence.is_feasible and _has_plunged(descent, first)
     return evidence
 
@@ -115,14 +131,10 @@ def _mended(descent: Descent, before: Sample) -> Sample:
     """By restoration; failing that, from a little way back, since a step may land where a row has no slope."""
     program, x = descent.program, descent.at.sample.x
     nearest = restored(program, x, descent.first_lengths)
-    if program.is_linearly_constrained or _is_feasible(program, nearest):
+    if program.is_linearly_constrained or is_feasible(program, nearest):
         return nearest
     other = restored(program, x + (before.x - x) / LEEWAY, descent.first_lengths)
-    return other if _is_feasible(program, other) else nearest
-
-
-def _is_feasible(program: Program, sample: Sample) -> bool:
-    return sample.is_finite and kkt.standing(program, Linearisation.at(program, sample)).is_feasible
+    return other if is_feasible(program, other) else nearest
 
 
 def _snapped(descent: Descent) -> Linearisation | None:
@@ -154,11 +166,13 @@ def _from_other_starts(first: Descent, start: Linearisation, best: Evidence) -> 
     program = first.program
     weights, restarts = 1 / Units.of(program, start, first.first_lengths).rows, 0
     seen = None  # a feasible point that was no more than a start
-    for count, (x, lengths) in enumerate(_starts(program, start.sample.x[: program.own_size], first.first_lengths)):
-        sample = restored(program, x, lengths)
+    origin = start.sample.x[: program.own_size]
+    starts = _starts(program, origin, first.first_lengths, lambda: best.at.sample.x[: program.own_size])
+    for count, (x, lengths) in enumerate(starts):
+        sample = restored(program, _bisected(program, origin, x), lengths)
         if not sample.is_finite:
             continue
-        found = kkt.standing(program, Linearisation.at(program, sample))
+        found = asymptotes.expose(kkt.standing(program, Linearisation.at(program, sample)), origin, lengths)
         if found.is_feasible and not best.is_feasible:
             best = seen = found
         # Restoration can be held up, as by a corner, where the function's own steps are not.
@@ -179,6 +193,18 @@ def _from_other_starts(first: Descent, start: Linearisation, best: Evidence) -> 
     return best
 
 
+def _bisected(program: Program, start: Array, x: Array) -> Array:
+    """Where a lone equation changes sign between `start` and `x`; else `x`. It needs no slope, as on a plateau."""
+    rows = program.feasibility
+    if not (rows.count == 1 and rows.equal[0]):
+        return x
+    side = np.sign(rows.sample(start).rows[0])
+    for _ in range(BISECTIONS if side * rows.sample(x).rows[0] < 0 else 0):
+        middle = (start + x) / 2
+        start, x = (middle, x) if side * rows.sample(middle).rows[0] > 0 else (start, middle)
+    return x
+
+
 def _is_better(found: Evidence, best: Evidence, is_mere_start: bool) -> bool:
     if best.is_minimum:
         return found.is_minimum and found.at.sample.value < best.at.sample.value - TOLERANCE * abs(best.at.sample.value)
@@ -194,13 +220,20 @@ def _outcome(steps: Steps) -> Evidence:
         return evidence
 
 
-def _starts(program: Program, start: Array, lengths: Array) -> Iterator[tuple[Array, Array]]:
+def _starts(
+    program: Program, start: Array, lengths: Array, nearest: Callable[[], Array]
+) -> Iterator[tuple[Array, Array]]:
     """Each with its lengths. Those of zeros were guessed from slopes, which may be what failed, so 1 is tried too."""
     yield start, lengths
     random = np.random.default_rng(0)
     for spread, own in zip(
-        SPREADS, itertools.cycle([np.where(np.abs(start) < lengths / LEEWAY, 1.0, lengths), lengths])
+        SPREADS + FAR_SPREADS * (program.own_count == 1),
+        itertools.cycle([np.where(np.abs(start) < lengths / LEEWAY, 1.0, lengths), lengths]),
     ):
         offset = spread * own * random.standard_normal(len(start))
         yield nearby.reflected(program, start + offset), own
         yield nearby.reflected(program, start - offset), own
+    for share in SHRINKINGS if start.any() else ():
+        yield nearby.reflected(program, share * start), share * lengths
+    for spread in HOPS:
+        yield nearby.reflected(program, nearest() + spread * lengths * random.standard_normal(len(start))), lengths

@@ -1,13 +1,16 @@
 """Descents from round a point that curvature cannot prove to be a minimum: a saddle, a valley, a cusp or a corner."""
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 
 from service.arrays import EPSILON, Array
 from service.problem.program import Program, Sample
 from service.problem.scaling import Linearisation
 from service.solvers.sqp.descent import Descent
-from service.solvers.sqp.restoration import restored
-from service.tolerances import FEASIBLE, RESOLUTION, SIGNIFICANT, SLIGHT, STATIONARY, TOLERANCE
+from service.solvers.sqp.restoration import is_feasible, restored
+from service.tolerances import FEASIBLE, HUGE, RESOLUTION, SIGNIFICANT, SLIGHT, STATIONARY, TOLERANCE
 from service.verdict import kkt
 from service.verdict.kkt import Evidence
 
@@ -16,6 +19,8 @@ NUDGE = 0.03
 # A descent has come back if this share of that is left. Steps can jam on a corner, so there it must be exact.
 RETURNED = 0.1
 MAX_STEPS = 100
+# So many variables that rest at 0 with no slope are also nudged at these multiples of their lengths.
+MAX_RESCALED, OTHER_SCALES = 4, (1e-6, 1e-3, 1e3, 1e6)
 # A variable that has grown this many times, and that they do not bring back, is on its way to infinity.
 RUN_OFF = 1e4
 
@@ -27,17 +32,19 @@ def lower_point(descent: Descent, evidence: Evidence) -> Sample | None:
     x, lengths = here.x[:own], descent.known_lengths
     shares = np.random.default_rng(0).uniform(-0.7, 0.7, (1 if evidence.is_stationary else 3, own))
     moves = list((shares + 0.3 * np.sign(shares)) * lengths)
-    if evidence.downhill is not None:
-        moves.insert(0, evidence.downhill[:own])
+    moves[:0] = [move[:own] for move in evidence.downhill]
     noise, size = program.rounding_errors(here.x)[0], abs(here.value)
-    wanted = here.value - FEASIBLE * size / SLIGHT - SIGNIFICANT * noise
+    wanted = here.value - FEASIBLE * size - SIGNIFICANT * noise
     ends = []
     for move in (side * move for move in moves for side in (NUDGE, -NUDGE)):
-        sample = program.sample(reflected(program, x + move))
+        reach, sample = np.maximum(lengths, np.abs(move)), program.sample(reflected(program, x + move))
+        if evidence.is_stationary:
+            # From off the constraints, the steps back could lead both trials to the same side of an inflection.
+            sample = restored(program, sample.x, reach)
         if not sample.is_finite:
             continue
         size = max(size, abs(sample.value))
-        trial = Descent(program, Linearisation.at(program, sample), (lengths, descent.origin))
+        trial = Descent(program, Linearisation.at(program, sample), (reach, descent.origin))
         trial.multipliers = evidence.multipliers
         inside = [at.sample for at in (trial.at, *trial.steps(MAX_STEPS)) if not at.sample.violations.any()]
         if not kkt.standing(program, trial.at).is_feasible:
@@ -48,17 +55,38 @@ def lower_point(descent: Descent, evidence: Evidence) -> Sample | None:
             inside.append(trial.at.sample)
         if inside and (lowest := min(inside, key=lambda each: each.value)).value < wanted:
             return lowest
+    wanted = min(wanted, here.value - SLIGHT * TOLERANCE * abs(here.value))
+    for other, reach in _at_other_scales(descent, evidence):
+        sample = restored(program, other, reach)
+        if sample.value < wanted and is_feasible(program, sample):
+            return sample
     # Beside a pole, steps stop only for want of floats.
-    if noise > TOLERANCE * size:
+    if noise > TOLERANCE * size or np.abs(descent.at.gradient).max() > HUGE:
         return None
     drifts = (np.abs(np.reshape(ends, (-1, own)) - x) - RESOLUTION * np.abs(x)) / lengths
     evidence.is_searched = bool(ends)
     evidence.is_attracting = len(ends) > 2 and bool(
         (drifts <= (STATIONARY if program.is_rough else RETURNED * NUDGE)).all()
     )
-    evidence.has_run_off = bool(((drifts > SLIGHT * NUDGE) & (descent.sizes > RUN_OFF * descent.first_lengths)).any())
+    has_grown = (descent.sizes > RUN_OFF * descent.first_lengths) & np.isinf(program.high - program.low)[:own]
+    evidence.has_run_off = bool(((drifts > SLIGHT * NUDGE) & has_grown).any())
     evidence.has_run_off &= not program.is_quadratic
     return None
+
+
+def _at_other_scales(descent: Descent, evidence: Evidence) -> Iterator[tuple[Array, Array]]:
+    """Points to try, with their lengths, for variables at or near 0, where lengths are only guesses."""
+    program, at, lengths = descent.program, descent.at, descent.known_lengths
+    if program.is_quadratic or not evidence.is_stationary:
+        return
+    x = at.sample.x[: program.own_size]
+    if (is_tiny := (x != 0) & (np.abs(x) < TOLERANCE * lengths)).any():
+        yield np.where(is_tiny, x / 2, x), np.where(is_tiny, np.abs(x), lengths)
+    slopes = (np.abs(at.gradient) + np.abs(evidence.multipliers) @ abs(at.jacobian))[: len(x)]
+    for variable, factor in itertools.product(np.flatnonzero((x == 0) & (slopes == 0))[:MAX_RESCALED], OTHER_SCALES):
+        reach = np.where(np.arange(len(x)) == variable, factor * lengths, lengths)
+        for side in (NUDGE, -NUDGE):
+            yield x + side * reach * (np.arange(len(x)) == variable), reach
 
 
 def _unearned_gain(descent: Descent) -> float:

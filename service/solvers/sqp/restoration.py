@@ -11,6 +11,7 @@ from service.problem import matrices
 from service.problem.matrices import Matrix
 from service.problem.program import Program, Sample
 from service.problem.scaling import Linearisation, Units
+from service.verdict import kkt
 
 FIRST_DAMPING, MIN_DAMPING, MAX_DAMPING = 1e-3, 1e-28, 1e10
 MAX_STEPS, STEPS_PER_SCALING = 400, 20
@@ -23,16 +24,24 @@ PATIENCE, LEAST_GAIN = 20, 0.01
 def restored(program: Program, x: Array, lengths: Array) -> Sample:
     """The point of least violation that steps from `x` reach."""
     rows = program.feasibility
-    sample = rows.sample(x)
+    first = sample = rows.sample(x)
     if sample.is_finite:
         (sample,) = deque(_steps(rows, sample, lengths), 1) or [sample]
         zeroed = rows.sample(np.where(np.abs(sample.x) < NEARLY_ZERO * lengths, 0.0, sample.x))
         sample = zeroed if (zeroed.violations <= sample.violations).all() else sample
     found = program.sample(sample.x)
-    return found if found.is_finite else program.sample(x)
+    if found.is_finite or not program.sample(x).is_finite:
+        return found
+    (sample,) = deque(_steps(rows, first, lengths, domain=program), 1) or [first]
+    return program.sample(sample.x)
 
 
-def _steps(program: Program, sample: Sample, lengths: Array) -> Iterator[Sample]:
+def is_feasible(program: Program, sample: Sample) -> bool:
+    return sample.is_finite and kkt.standing(program, Linearisation.at(program, sample)).is_feasible
+
+
+def _steps(program: Program, sample: Sample, lengths: Array, domain: Program | None = None) -> Iterator[Sample]:
+    """They keep to where the function of `domain` is defined, by moving each variable in proportion to its size."""
     damping, start = FIRST_DAMPING, sample.x
     costs: list[float] = []
     for count in range(MAX_STEPS):
@@ -43,6 +52,8 @@ def _steps(program: Program, sample: Sample, lengths: Array) -> Iterator[Sample]
             return
         if count % STEPS_PER_SCALING == 0:
             units, costs = Units.of(program, at, np.maximum(lengths, np.abs(sample.x - start))), []
+        if domain:
+            units.variables = np.where(sample.x == 0, lengths, np.abs(sample.x))
         program.factor_work(None, at.jacobian)
         involved = program.equal | (sample.rows > 0)
         rows = np.where(sample.violations > noise, sample.rows / units.rows, 0.0)[involved]
@@ -58,7 +69,7 @@ def _steps(program: Program, sample: Sample, lengths: Array) -> Iterator[Sample]
                 return
             predicted = cost - np.square(rows + jacobian @ ((trial.x - sample.x) / units.variables)).sum()
             gain = cost - np.square(trial.violations / units.rows)[trial.violations > noise].sum()
-            if trial.is_finite and gain > max(1e-3 * predicted, 0):
+            if trial.is_finite and gain > max(1e-3 * predicted, 0) and (not domain or domain.sample(trial.x).is_finite):
                 break
             damping *= 8
         damping = max(damping * (0.2 if gain > 0.75 * predicted else 1 if gain > 0.25 * predicted else 2), MIN_DAMPING)

@@ -1,0 +1,115 @@
+"""Points that look like constrained minima, roots or conflicts, and are not."""
+
+import math
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import optimize
+
+ORIGIN = {"x": 0, "y": 0}
+
+
+@pytest.fixture
+def solve(client):
+    def post(function, constraints, init_x, **fields):
+        body = {"init_x": init_x, "constraints": constraints, "history_every": 0, **fields}
+        reply = client.post("/descent", json=body | ({"function": function} if function else {}))
+        assert reply.status_code == 200, reply.text
+        return reply.json()
+
+    return post
+
+
+@pytest.mark.parametrize(
+    ("equations", "start"),
+    [
+        (["tanh(x) = 1"], {"x": 0}),
+        (["tanh(2000 - x) = 1"], {"x": 2000}),
+        (["exp(-x^2) = 0"], {"x": 50}),
+        (["x/(1 + x) = 1"], {"x": 1}),
+        (["100/(1 + exp(-x)) >= 100"], {"x": 0}),
+        (["normcdf(x) = 1", "y = 2"], ORIGIN),
+        (["x^2 - y^2 = 1", "x = y"], ORIGIN),
+    ],
+)
+def test_constraints_that_hold_only_at_infinity_are_infeasible(solve, equations, start):
+    answer = solve(None, equations, start)
+    assert answer["status"] == "infeasible"
+    assert "by rounding alone" in answer["message"]
+
+
+@pytest.mark.parametrize(
+    ("equation", "start", "root"),
+    [
+        ("x*exp(-x) = 0", 3, 0),  # its tail is nearer
+        ("(x - 1)*exp(-100*x) = 0", 0.9, 1),  # it is tiny beyond its root
+        ("normcdf(-x) = 1e-15", 3, 7.941345326170997),
+        ("1/(1 + exp(-0.4*(x - 2030))) = 0.9", 0, 2030 + math.log(9) / 0.4),  # from a plateau
+        ("2.5e-6/x = 5*(1 - exp(-2.5e-6/x))", 1, 2.5e-6 / 4.965114231744276),  # Wien's law
+    ],
+)
+def test_a_root_is_told_from_a_tail(solve, equation, start, root):
+    answer = solve(None, [equation], {"x": start})
+    assert (answer["status"], answer["x"]["x"]) == ("converged", approx(root, rel=1e-9))
+
+
+def test_a_curve_of_solutions_may_have_a_level_tail(solve):
+    answer = solve(None, ["y = 1 + exp(-x)"], {"x": 50, "y": 0})
+    assert (answer["status"], answer["x"]["y"]) == ("converged", approx(1))
+
+
+@pytest.mark.parametrize(
+    ("function", "constraints", "start"),
+    [
+        ("x^3", ["y = x"], ORIGIN),
+        ("(x - 1e6)^3", ["y = x"], {"x": 1e6, "y": 1e6}),
+        ("1e9*x^2 + 1e-3*y^3", ["x >= 1"], ORIGIN),
+        ("exp(-x)", ["y = x"], {"x": 690, "y": 690}),
+        ("-exp(-(x - 40)^2)", ["y = x"], ORIGIN),
+        ("tanh((x - 1.7e9)/60) + y^4", ["y^2 <= 1"], {"x": 1.7e9, "y": 0}),
+        ("log(x)", ["y = x", "x >= 0"], {"x": 1, "y": 1}),
+    ],
+)
+def test_inflections_tails_and_poles_are_neither_minima_nor_conflicts(solve, function, constraints, start):
+    assert solve(function, constraints, start)["status"] in ("stalled", "diverged")
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+@pytest.mark.parametrize(("term", "least"), [("-u^2", -4), ("u^3", -8)])
+def test_a_variable_at_zero_leaves_a_level_point_in_any_unit(solve, unit, term, least):
+    answer = solve(f"u = y/{unit}; exp(x) + {term}", ["x >= 1", "u^4 <= 16"], ORIGIN)
+    assert (answer["status"], answer["value"]) == ("converged", approx(math.e + least))
+
+
+def test_a_conflict_is_not_hidden_by_running_off(solve):
+    answer = solve("-x", ["x - y = 1", "x - y = 2"], ORIGIN)
+    assert answer["status"] == "infeasible"
+    assert 1 <= answer["x"]["x"] - answer["x"]["y"] <= 2
+
+
+@pytest.mark.parametrize(("spare", "status"), [(-1, "infeasible"), (0, "converged")])
+def test_a_schedule_is_held_to_the_millisecond(solve, spare, status):
+    now = 1_767_225_600_000
+    constraints = [f"a >= {now}", "b >= a + 3600", f"b <= {now + 3600 + spare}"]
+    assert solve("b", constraints, {"a": now, "b": now})["status"] == status
+
+
+def test_the_greatest_entropy_is_reached_inside_its_domain(solve):
+    k = np.arange(1.0, 101)
+    fields = {"maximize": True, "data": {"k": k.tolist()}}
+    answer = solve("-sum(w*log(w))", ["sum(w) = 1", "w @ k = 10"], {"w": [0.01] * 100}, **fields)
+    rate = optimize.brentq(lambda rate: np.average(k, weights=np.exp(-rate * k)) - 10, 0, 1)
+    assert answer["status"] == "converged"
+    assert answer["x"]["w"] == approx(np.exp(-rate * k) / np.exp(-rate * k).sum(), rel=1e-5)
+
+
+def test_a_budget_is_spent_from_a_start_with_no_slope(solve):
+    answer = solve("K^0.3*L^0.7", ["5e4*K + 20*L <= 1e7"], {"K": 0, "L": 0}, maximize=True)
+    assert (answer["status"], answer["x"]) == ("converged", approx({"K": 60, "L": 350_000}))
+
+
+def test_a_minimum_with_no_multiplier_reports_none(solve):
+    answer = solve("(x - 1)^2 + y^2", ["x^3 <= 0"], ORIGIN)
+    assert (answer["status"], answer["x"]) == ("converged", ORIGIN)
+    assert answer["constraints"][0]["multiplier"] is None
