@@ -17,6 +17,7 @@ from playwright.sync_api import Error, expect, sync_playwright
 
 # The first figure loads Matplotlib, which on a new machine first lists the fonts.
 expect.set_options(timeout=30_000)
+FIREFOX = os.environ.get("TEST_BROWSER") == "firefox"
 RECORD_POSTS = """
 window.posts = [];
 const send = window.fetch;
@@ -27,16 +28,27 @@ window.fetch = (url, options) => {
 """
 
 
+@pytest.fixture(scope="session")
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
 # Playwright holds an event loop on this thread, which must not outlive the tests that use it.
 @pytest.fixture(scope="module")
-def browser():
+def browser(downloads):
     with sync_playwright() as playwright:
-        if os.environ.get("TEST_BROWSER") == "firefox":
-            launched = playwright.firefox.launch(channel="moz-firefox", executable_path=shutil.which("firefox-esr"))
-        else:
-            launched = _chromium(playwright)
+        launched = _firefox(playwright, downloads) if FIREFOX else _chromium(playwright)
         yield launched
         launched.close()
+
+
+def _firefox(playwright, downloads):
+    return playwright.firefox.launch(
+        channel="moz-firefox",
+        executable_path=shutil.which("firefox-esr"),
+        downloads_path=downloads,
+        firefox_user_prefs={"browser.download.dir": str(downloads), "browser.download.folderList": 2},
+    )
 
 
 def _chromium(playwright):
@@ -62,8 +74,8 @@ def page(browser):
 class Playground:
     """What a user does on the page, and what it then shows."""
 
-    def __init__(self, page, address):
-        self.page, self.address = page, address
+    def __init__(self, page, address, downloads):
+        self.page, self.address, self.downloads = page, address, downloads
         page.add_init_script(RECORD_POSTS)
 
     def open(self, link="", **state):
@@ -118,6 +130,14 @@ class Playground:
         return self.page.locator("#figure").evaluate("image => image.decode().then(() => image.naturalWidth > 300)")
 
     def download(self, name):
+        if FIREFOX:
+            # It saves the file, but Playwright is not told.
+            self.press(name)
+            self.page.wait_for_timeout(2000)
+            (file,) = self.downloads.iterdir()
+            content = file.read_bytes()
+            file.unlink()
+            return file.name, content
         with self.page.expect_download() as download:
             self.press(name)
         return download.value.suggested_filename, Path(download.value.path()).read_bytes()
@@ -132,5 +152,5 @@ class Playground:
 
 
 @pytest.fixture
-def playground(page, server):
-    return Playground(page, server)
+def playground(page, server, downloads):
+    return Playground(page, server, downloads)

@@ -50,11 +50,12 @@ def test_the_reference_links_to_each_example(playground, page, path):
         assert playground.is_drawn()
 
 
-def test_back_leaves_a_link_that_is_spelt_differently(playground, page):
+def test_a_link_that_is_spelt_differently_adds_no_entry_that_would_trap_back(playground, page):
     page.goto(playground.address + "/docs")
+    page.wait_for_selector(".opblock")
+    entries = page.evaluate("history.length")
     playground.open("#endpoint=descent&function=x*x%2By*y&point=1,2")
-    page.evaluate("history.back()")
-    expect(page).to_have_url(playground.address + "/docs")
+    assert page.evaluate("history.length") == entries + 1
 
 
 def test_the_address_holds_the_form(playground, page):
