@@ -30,8 +30,7 @@ def project(stack: Stack, x: Array) -> tuple[Array, Array]:
     x, values = x.copy(), np.empty(x.shape[1])
     for part, fits in stack.chunks(x.shape[1]):
         if stack.model.observed:
-            residuals, _ = _solve(part, x[:, fits])
-            values[fits] = _dot(residuals, residuals)
+            values[fits] = _solve(part, x[:, fits])[0]
         else:
             values[fits] = 2 * part.evaluate("loss", lambda: [stack.model.loss], x[:, fits])[0]
     return x, _or_infinite(stack, values, x)
@@ -68,11 +67,12 @@ def _squares(stack: Stack, x: Array) -> Local:
     if not model.nonlinear:
         return Local(*project(stack, x), x[:0], x[:0, None][:, :0])
     if model.linear:
-        residuals, basis = _solve(stack, x)
+        values, residuals, basis = _solve(stack, x)
         columns = stack.rows("nonlinear", lambda: [model.jacobian[at] for at in model.nonlinear], x)
     else:
         packed = stack.rows("jacobian", lambda: [model.residual, *model.jacobian], x)
         residuals, columns, basis = packed[0], packed[1:], packed[:0]
+        values = _dot(residuals, residuals)
     before = np.einsum("knf,knf->kf", columns, columns)
     if np.isnan(before).any():
         # Such as the slope of x^b by b in a row with x = 0, which is 0 times infinity.
@@ -89,7 +89,7 @@ def _squares(stack: Stack, x: Array) -> Local:
     gradient = _dot(columns, residuals)
     if not new.all():
         gradient, curvature = np.where(new, gradient, 0.0), np.where(new & new[:, None], curvature, 0.0)
-    return Local(x, _or_infinite(stack, _dot(residuals, residuals), x), gradient, curvature)
+    return Local(x, _or_infinite(stack, values, x), gradient, curvature)
 
 
 def _likelihood(stack: Stack, x: Array) -> Local:
@@ -99,16 +99,16 @@ def _likelihood(stack: Stack, x: Array) -> Local:
     return Local(x, values, np.where(sound, gradient, 0.0), np.where(sound, hessian, 0.0))
 
 
-def _solve(stack: Stack, x: Array) -> tuple[Array, Array]:
-    """Put the best linear parameters into `x`. Returns the residuals, and a unit basis of the free ones' columns."""
+def _solve(stack: Stack, x: Array) -> tuple[Array, Array, Array]:
+    """Put the best linear parameters into `x`. Returns the values, residuals and a unit basis of the free columns."""
     model = stack.model
     linear = model.linear
     x[linear] = 0
     columns = stack.rows("linear", lambda: [*(model.jacobian[at] for at in linear), model.residual], x)
     least = [MIN_NEW_PART if model.couplings[at] else MIN_NEW_PART_CONSTANT for at in linear]
     if not stack.bounded:
-        x[linear] = _least_squares(columns, least)
-        return columns[-1], columns[:-1]
+        x[linear], squares = _least_squares(columns, least)
+        return squares, columns[-1], columns[:-1]
     # Those that leave their bounds are held there, and the rest are solved for again.
     low, high = stack.low[linear], stack.high[linear]
     held = np.broadcast_to(low == high, x[linear].shape)
@@ -118,22 +118,23 @@ def _solve(stack: Stack, x: Array) -> tuple[Array, Array]:
         if held.any():
             work[-1] += np.einsum("knf,kf->nf", columns[:-1], np.where(held, values, 0.0))
             work[:-1] *= ~held[:, None]
-        solved = np.where(held, values, _least_squares(work, least))
+        multiples, squares = _least_squares(work, least)
+        solved = np.where(held, values, multiples)
         x[linear] = values = np.clip(solved, low, high)
         outside = (solved < low) | (solved > high)
         if not outside.any():
-            return work[-1], work[:-1]
+            return squares, work[-1], work[:-1]
         held = held | outside
 
 
-def _least_squares(columns: Array, least: list[float]) -> Array:
-    """The multiples of the columns that best cancel the last, by modified Gram-Schmidt.
+def _least_squares(columns: Array, least: list[float]) -> tuple[Array, Array]:
+    """The multiples of the columns that best cancel the last, by modified Gram-Schmidt, and the squares left.
 
     It leaves the residuals in the last column, and a unit basis in the others.
     """
     count = len(least)
     triangle = np.zeros((count, count + 1, columns.shape[2]))
-    norms = lengths(columns[:-1], 1)
+    norms = lengths(columns, 1)
     for k in range(count):
         budget.check()
         unit, rest = columns[k], columns[k + 1 :]
@@ -146,4 +147,5 @@ def _least_squares(columns: Array, least: list[float]) -> Array:
     for k in reversed(range(count)):
         multiples[k] *= triangle[k, k]
         multiples[:k] -= triangle[:k, k] * multiples[k]
-    return multiples
+    # A huge term swallows the observations, and may then cancel exactly. That is no perfect fit.
+    return multiples, np.maximum(_dot(columns[-1], columns[-1]), (EPSILON * norms[-1]) ** 2)
