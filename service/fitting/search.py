@@ -27,6 +27,8 @@ ROUND_WORK, TOTAL_WORK = 12_000_000, 300_000_000
 # Fits are searched in blocks whose candidates hold about this many numbers, since each has a copy of its data.
 BLOCK_SIZE = 2_000_000
 SHORT_STEPS, LONG_STEPS, MAX_ROUNDS = 10, 50, 24
+# Of the rounds with no gain, one in this many starts afresh.
+RESTART = 3
 # Values that differ by less than this fraction belong to one minimum.
 SAME_VALUE = 1e-6
 # Residuals whose serial correlation is this many standard deviations above noise hint at a better fit.
@@ -87,7 +89,9 @@ def search(stack: Stack, pool: Pool, start: Array, rng: np.random.Generator) -> 
         width = max(1, BLOCK_SIZE // (count * (model.rows * len(model.columns) + len(model.nodes))))
         for block in np.split(fits, range(width, len(fits), width)):
             active, before = stack.take(block), pool.value[0, block]
-            candidates = _candidates(active, pool, block, start, count, rng, number)
+            candidates = _candidates(
+                active, pool, block, start, count, rng, number, idle[block] % RESTART == RESTART - 1
+            )
             votes = _descend_best(active, pool, block, candidates, rng)
             values = pool.value[0, block]
             improved = values < before - margin(active, values, 1e-3)
@@ -115,17 +119,27 @@ def _patience(stack: Stack, x: Array, settled: Array, votes: Array) -> Array:
 
 
 def _candidates(
-    stack: Stack, pool: Pool, fits: Array, start: Array, count: int, rng: np.random.Generator, number: int
+    stack: Stack,
+    pool: Pool,
+    fits: Array,
+    start: Array,
+    count: int,
+    rng: np.random.Generator,
+    number: int,
+    afresh: Array,
 ) -> Array:
-    """(parameter, candidate, fit). The first round draws afresh; later ones also keep parts of the best fits."""
+    """(parameter, candidate, fit). The first round draws afresh; later ones also keep parts of the best fits.
+
+    Those would crowd out all others, so the fits marked `afresh` keep nothing.
+    """
     model, shape = stack.model, (count, len(fits))
     kept = np.full((model.size, *shape), np.nan)
     misfit = residuals.centred(stack)
     if number:
         parents = pool.x[..., fits][:, (POOL_SIZE * rng.random(count) ** 3).astype(int)]
-        kept = np.where(_redrawn(stack, count, rng)[..., None], np.nan, parents)
+        kept = np.where(_redrawn(stack, count, rng)[..., None] | afresh, np.nan, parents)
         if model.observed and number % 3:
-            misfit = np.nan_to_num(stack.residuals(pool.x[:, 0, fits]))
+            misfit = np.where(afresh, misfit, np.nan_to_num(stack.residuals(pool.x[:, 0, fits])))
     hinted = kept[:, : count // 8]
     hinted[...] = np.where(np.isnan(start[..., None]) | (rng.random(hinted.shape) < 0.2), hinted, start[..., None])
     members = np.tile(np.arange(len(fits)), count)
@@ -136,7 +150,7 @@ def _candidates(
     # Small changes cross the ridges between close minima, and one group's fit is a good guess for another's.
     few = count // 16
     nudges = rng.standard_normal((model.size, few, len(fits))) * 10 ** rng.uniform(-3, 0, (few, 1))
-    x[:, -few:] = parents[:, -few:] * np.exp(nudges)
+    x[:, -few:] = np.where(afresh, x[:, -few:], parents[:, -few:] * np.exp(nudges))
     # Unlike terms, such as a Gaussian and a Lorentzian, may each have taken the other's peak.
     for candidate, swap in enumerate(rng.permutation(len(model.swaps))[:FORCED]):
         one, other = model.swaps[swap]
