@@ -17,6 +17,7 @@ from service.fitting.degeneracy import has_degenerated
 from service.fitting.levenberg import FIRST_DAMPING, MAX_DAMPING, MIN_DAMPING, descend
 from service.fitting.model import SCALE, Model
 from service.fitting.projection import project, rounding
+from service.fitting.search import SAME_VALUE
 from service.fitting.stack import Stack
 from service.formula import structure
 from service.kernels.compiled import Compiled
@@ -26,24 +27,40 @@ from service.verdict.endings import Ending
 
 # How many groups lend their own values of the shared parameters as a start.
 LENDERS = 5
+MAX_SWAPS = 6
 SHORT_STEPS, FINAL_STEPS = 15, 200
 
 
 def best_joint_fit(stack: Stack, shared: Array, strategy: Strategy) -> Array:
     """`shared` is a mask of the parameters. Out of time, it gives the best fit so far."""
     alone = best_fit(stack, strategy).x[:, 0] if strategy.search else stack.clip(strategy.first(stack.count))
-    median = np.sort(alone, axis=1)[:, stack.count // 2, None]
-    best = np.where(shared[:, None], median, alone)
+    best = np.where(shared[:, None], _median(alone), alone)
     with contextlib.suppress(budget.OutOfTimeError):
         if strategy.search and stack.model.nonlinear:
-            lenders = alone[:, strategy.rng.permutation(stack.count)[:LENDERS]]
-            found = [_from_lender(stack, shared, alone, lent[:, None]) for lent in np.hstack([median, lenders]).T]
-            best = min(found, key=lambda pair: pair[1])[0]
+            lenders = strategy.rng.permutation(stack.count)[:LENDERS]
+            best, least = _from_lenders(stack, shared, alone, lenders)
+            # To a group alone, like terms fit as well in any order. Not so once some of their parameters are shared.
+            for one, other in stack.model.swaps[:MAX_SWAPS]:
+                swapped = alone.copy()
+                swapped[one + other] = alone[other + one]
+                swapped = project(stack, stack.clip(swapped))[0]
+                found, value = _from_lenders(stack, shared, swapped, lenders[:1])
+                if value < least - SAME_VALUE * abs(least):
+                    alone, best, least = swapped, found, value
         if strategy.search and not shared[stack.model.nonlinear].all():
             # With the shared values known, a group that could not find its way alone now can.
             best = best_fit(stack.pinned(shared, best), strategy, best).x[:, 0]
         best = descend_jointly(stack, shared, best, FINAL_STEPS)[0]
     return best
+
+
+def _median(x: Array) -> Array:
+    return np.sort(x, axis=1)[:, x.shape[1] // 2, None]
+
+
+def _from_lenders(stack: Stack, shared: Array, alone: Array, lenders: Array) -> tuple[Array, float]:
+    offers = np.hstack([_median(alone), alone[:, lenders]]).T
+    return min([_from_lender(stack, shared, alone, lent[:, None]) for lent in offers], key=lambda pair: pair[1])
 
 
 def _from_lender(stack: Stack, shared: Array, alone: Array, lent: Array) -> tuple[Array, float]:

@@ -132,3 +132,14 @@ def test_sharing_determines_what_no_group_can_alone(fit):
         "converged",
         pytest.approx({"K": 1e-5, "Ki": 2e-9}, abs=0, rel=1e-6),
     )
+
+
+@pytest.mark.parametrize("shared", ["k", "l"])
+@pytest.mark.parametrize("common", [0, 1])
+def test_either_of_two_like_terms_may_be_the_shared_one(fit, rng, shared, common):
+    group, t = np.repeat(np.arange(4), 30), np.tile(np.geomspace(0.05, 40, 30), 4)
+    rates = np.array([[2.0], [0.1]]) * (1 + 0.2 * group)
+    rates[common] = rates[common, 0]
+    y = np.exp(-rates * t).sum(axis=0) + rng.normal(0, 0.003, len(t))
+    answer = fit("y = a*exp(-k*t) + b*exp(-l*t)", {"t": t, "y": y, "g": group}, by="g", shared=[shared])
+    assert answer["parameters"][shared] == pytest.approx(rates[common, 0], rel=0.03)
