@@ -120,7 +120,7 @@ def refuse_undefined(request: FitRequest, batch: Batch) -> None:
     output = next(iter(source.outputs.values()))
     with budget.overtime():
         evaluator = Evaluator(source, [stack.data[node.param][..., 0] for node in source.data])
-        fault = find_fault(evaluator, x, None if finite.all() else output.sides[0])
+        fault = find_fault(evaluator, x, None if finite.all() else output.sides[0], batch.rows[:, 0])
     if not finite.all():
         detail = f"The left side has no finite value in row {batch.rows[finite.argmin(), 0]} (counting from 0)."
         detail += " Leave that row out, or fit the model without this transformation."

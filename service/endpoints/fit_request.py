@@ -2,16 +2,24 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StrictBool
+from pydantic import Discriminator, Field, StrictBool, Tag
 
 from service.endpoints.answers import ArrayAnswer, Closed, Constraint, Matrix, Note
-from service.endpoints.fields import Count, Number, Positive, Side, Strict, Values
+from service.endpoints.fields import NUMBER, TEXT, Count, Number, Positive, Side, Strict, Values
 from service.endpoints.view import View
 from service.verdict.endings import Status
 
 # The cells are checked as they are read, and only those of columns that are used.
 Table = dict[str, Any] | list[Any] | str
 _TABLE = "Columns by name, a list of records, or the text of a table"
+PerRow = Annotated[
+    Annotated[Number, Tag(NUMBER)] | Annotated[str, Tag(TEXT)],
+    Discriminator(
+        lambda value: None if isinstance(value, list) else TEXT if isinstance(value, str) else NUMBER,
+        custom_error_type="list_for_column",
+        custom_error_message="Put the list in data as a column, and send its name here",
+    ),
+]
 
 
 class FitRequest(Strict):
@@ -22,10 +30,8 @@ class FitRequest(Strict):
         default_factory=dict, description="A hint for any of the parameters. It gives a vector parameter its length"
     )
     search: StrictBool = Field(True, description="`false` descends from `start` alone")
-    sigma: Number | str | None = Field(
-        None, description="Known standard deviations: a number, or a formula of the data"
-    )
-    weights: Number | str | None = Field(None, description="Relative weights: a formula of the data")
+    sigma: PerRow | None = Field(None, description="Known standard deviations: a number, or a formula of the data")
+    weights: PerRow | None = Field(None, description="Relative weights: a formula of the data")
     loss: Literal["squares", "huber"] = Field("squares", description="`huber` limits the pull of outliers")
     bounds: Annotated[dict[str, Annotated[list[Side], Field(min_length=2, max_length=2)]], Field(fail_fast=True)] = (
         Field(default_factory=dict, description="`[low, high]` by name; `null` leaves a side open")

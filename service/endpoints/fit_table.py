@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -14,6 +14,7 @@ from service.errors import RequestError, pointer_to, shorten
 from service.fitting.headers import column_name
 from service.fitting.tables import Label, Table, read_table
 from service.formula import names
+from service.formula.lexer import Token
 from service.formula.texts import Text
 from service.formula.tokens import plain_name, tokenize_all
 from service.limits import enforce
@@ -22,6 +23,8 @@ from service.limits import enforce
 MIN_MISSPELT_LENGTH, MISSPELT_LIKENESS = 4, 0.8
 # Comparing every parameter with every column would take too long past this many pairs.
 MAX_COMPARISONS = 20_000
+
+_EULER = "e was read as the constant 2.718. For a parameter, rename it or give it a start."
 
 
 @dataclass
@@ -53,6 +56,15 @@ def read_data(request: FitRequest, texts: list[Text]) -> Data:
     # In LaTeX, kt is a product unless it is the name of a column.
     tokenized = tokenize_all(texts, named | set(table.names))
     every, model = names.outline(tokenized, set(table.names)), names.outline(tokenized[:1], set(table.names))
+    # As elsewhere, a name that the request gives wins over a constant.
+    claimed = (named & names.CONSTANTS.keys()).difference(table.names)
+    model = (
+        replace(model, free=[name for name in model.read if name in claimed or name in model.free])
+        if claimed
+        else model
+    )
+    if "e" in model.read and "e" not in [*model.free, *table.names] and _has_bare_e(tokenized[0][1]):
+        table.notes.append({"code": "constant", "detail": _EULER})
     by = request.by and _group_column(table, request.by)
     unused = [name for name in table.names if name not in every.read and name != by]
     recased = _recase(table, model, [name for name in model.free if name not in named], unused, texts[0])
@@ -79,6 +91,11 @@ def read_data(request: FitRequest, texts: list[Text]) -> Data:
     calls = {name.text.lower() for _, tokens in tokenized for name, after in pairwise(tokens) if after.kind == "("}
     counts_rows = not calls.isdisjoint(["len", "length"])
     return Data(table, sources, constants, columns, parameters, complete, groups, labels, counts_rows)
+
+
+def _has_bare_e(tokens: list[Token]) -> bool:
+    """Not the base of a power. That is mostly a fifth coefficient, after a, b, c and d."""
+    return any(token.text == "e" and after.kind not in ("^", "superscript") for token, after in pairwise(tokens))
 
 
 def check_lengths(columns: dict[str, Array], pointer: str) -> None:

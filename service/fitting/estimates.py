@@ -94,7 +94,8 @@ class Estimates:
         """A node's values and standard errors, as (fit, element). `stack` may hold other rows."""
         values, slopes = stack.with_slopes(node, self.x, node.shape)
         count = self.stack.count
-        return values.reshape(-1, count).T, self.covariance.propagate(slopes.reshape(len(slopes), -1, count).T)
+        values, slopes = values.reshape(-1, count).T, slopes.reshape(len(slopes), -1, count).T
+        return values, np.where(np.isfinite(values), self.covariance.propagate(slopes), np.nan)
 
     def goodness(self, together: bool = False) -> dict[str, Array]:
         """The statistics of each whole fit, by their names in the answer; with `together`, of the joint one."""
@@ -158,7 +159,10 @@ class Estimates:
             return fits < 0, self.x
         rise = (pool.value[1:] - pool.value[0]) / (self.quantile * self.scatter) ** 2
         far = (np.abs(pool.x[:, 1:] - self.x[:, None]) > (self.errors.T * self.quantile)[:, None]).any(axis=0)
-        close = pool.settled[1:] & far & (rise > 1e-4) & (rise < 1) & ~self.covariance.undetermined.any(axis=1)
+        # A fit that ran off has no intervals to speak of, and a rival may be the only true minimum.
+        stopped = np.array([ending.status != "converged" for ending in self.endings])
+        close = pool.settled[1:] & (rise > 1e-4) & (rise < 1)
+        close &= stopped | (far & ~self.covariance.undetermined.any(axis=1))
         if self.is_least_squares:
             close &= ~residuals.is_exact(self.stack, self.values)
         return close.any(axis=0), pool.x[:, 1 + close.argmax(axis=0), fits]
@@ -189,6 +193,10 @@ class Estimates:
         least, rise = self._pooled(self.values)[fit], ((self.quantile * self.scatter) ** 2)[fit]
         ends = np.full(wanted.shape, np.nan)
         ends[wanted] = profile.find_ends(refit, self.x[:, fit], self.x[parameter, fit], guess, bound, least, rise)
+        if self.is_least_squares and not self.has_known_scatter:
+            # The rise that exact data allow is lost in rounding, and so is any difference from the plain interval.
+            exact = residuals.is_exact(stack, self._pooled(self.values))[fit]
+            ends[wanted] = np.where(exact, guess, ends[wanted])
         return ends
 
 

@@ -22,8 +22,8 @@ class Fault:
     pointer: str  # of the text that the position is in
 
 
-def find_fault(evaluator: Evaluator, x: Array, root: Node | None = None) -> Fault:
-    """Why `root`, by default the function, is not finite at `x`."""
+def find_fault(evaluator: Evaluator, x: Array, root: Node | None = None, rows: Array | None = None) -> Fault:
+    """Why `root`, by default the function, is not finite at `x`. `rows` numbers the elements as in a table."""
     compiled = evaluator.compiled
     root = root or compiled.root
     nodes = walk([root])
@@ -49,6 +49,8 @@ def find_fault(evaluator: Evaluator, x: Array, root: Node | None = None) -> Faul
     whole = Text(compiled.source, next(iter(compiled.outputs), "/function"))
     text, start, stop = compiled.spans.get(written, (whole, 0, len(whole.source)))
     where = f" in element {subscript(written_element, written.shape)}" if written.shape else ""
+    if rows is not None and written.shape == rows.shape:
+        where = f" in row {rows[written_element]}, counting from 0"
     what = "overflows" if overflow else "is undefined"
     given = " and ".join(f"{argument:.6g}" for argument in arguments)
     operands = f" (given {given})" if given and written is node else ""

@@ -63,3 +63,24 @@ def test_refusals_name_the_cause(fit, model, fields, pointer, words):
 
 def test_columns_must_be_equally_long(fit):
     assert "time has 4 rows, and y has 2" in fit.refusal(LINE, DATA | {"y": [1, 2]})["detail"]
+
+
+@pytest.mark.parametrize("naming", [{"start": {"e": 1}}, {"bounds": {"e": [0, None]}}])
+def test_e_is_a_parameter_if_the_request_names_it(fit, naming):
+    answer = fit("y = d + e*time", DATA, **naming)
+    assert (answer["parameters"], answer["notes"]) == (pytest.approx({"d": 1, "e": 2}), [])
+
+
+@pytest.mark.parametrize(("model", "noted"), [("y = d + e*time", True), ("y = d*e^(k*time)", False)])
+def test_a_note_tells_when_a_bare_e_was_the_constant(fit, model, noted):
+    assert ("constant" in [note["code"] for note in fit(model, DATA)["notes"]]) == noted
+
+
+def test_a_row_outside_the_domain_is_counted_as_in_the_table(fit):
+    error = fit.refusal("y = a + b*log(x)", {"x": [5, 1, 0, 2, 3], "y": [None, 1, 2, 3, 4]})
+    assert "log(x) is undefined in row 2" in error["detail"]
+
+
+def test_a_list_of_sigmas_is_pointed_to_the_data(fit):
+    error = fit.refusal(LINE, DATA, sigma=[1, 1, 2, 2])
+    assert (error["pointer"], "as a column" in error["detail"]) == ("/sigma", True)

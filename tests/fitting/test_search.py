@@ -1,5 +1,7 @@
 """/fit finds the best fit with no start, chooses well among equals, and claims none that does not exist."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -166,3 +168,46 @@ def test_out_of_time_it_answers_with_the_best_so_far(fit):
     answer = fit("y = a*exp(-k*t)", {"t": T, "y": np.exp(-T / 3)}, time_limit=1e-6)
     assert answer["status"] == "time_limit"
     assert answer["sum_of_squares"] < np.exp(-T / 3) @ np.exp(-T / 3)
+
+
+@pytest.mark.parametrize("w", [0.9, 1.3, 3.7, 4.4, 5.2])
+def test_a_squared_sine_has_its_lowest_frequency_and_a_positive_height(fit, rng, w):
+    t = np.arange(60) / 10
+    y = np.sin(w * t + 0.4) ** 2 + rng.normal(0, 0.02, len(t))
+    for seed in range(4):
+        found = fit("y = a*sin(w*t + p)^2 + c", {"t": t, "y": y}, seed=seed)["parameters"]
+        assert found == pytest.approx({"a": 1, "w": w, "p": 0.4, "c": 0}, abs=0.03)
+
+
+def test_a_mean_direction_lies_among_the_angles(fit, rng):
+    x = rng.vonmises(1.5, 1, 200)
+    found = fit(None, {"x": x}, log_likelihood="k*cos(x - m) - log(i0(k))")["parameters"]
+    assert found["m"] == pytest.approx(stats.circmean(x))
+
+
+def test_a_term_that_swallows_the_observations_is_no_perfect_fit(fit, rng):
+    x, z = np.array([[0, 1, 0, 1, 0, 1, 2], [0, 0, 1, 1, 2, 2, 3]]) * 1.2e4 + [[5e5], [4.1e6]]
+    noise = rng.normal(0, 0.02, len(x))
+    y = np.sqrt((x - 514_000) ** 2 + (z - 4_115_000) ** 2 + 9000**2) / 5800 + 12 + noise
+    for seed in range(4):
+        answer = fit("y = sqrt((x - x0)^2 + (z - z0)^2 + h^2)/v + t0", {"x": x, "z": z, "y": y}, seed=seed)
+        assert answer["sum_of_squares"] <= noise @ noise
+
+
+def test_a_search_that_is_caught_in_one_valley_starts_afresh(fit, rng):
+    w = np.linspace(2e15, 7e15, 50)
+    y = 6 - 1.3e16**2 / (w**2 + 1e30) + 1.1 * 4.3e15**2 * (4.3e15**2 - w**2) / ((4.3e15**2 - w**2) ** 2 + 3.6e29 * w**2)
+    model = "y = c - p^2/(w^2 + g^2) + f*r^2*(r^2 - w^2)/((r^2 - w^2)^2 + G^2*w^2)"
+    noise = rng.normal(0, 0.3, len(w))
+    # With these seeds, varying the best fits alone never leaves the valley.
+    for seed in (8, 28, 38, 45):
+        assert fit(model, {"w": w, "y": y + noise}, seed=seed)["sum_of_squares"] <= noise @ noise
+
+
+@pytest.mark.parametrize("seed", [22, 26])
+def test_a_fit_that_runs_off_names_another_that_is_nearly_as_low(fit, seed):
+    x, model = np.linspace(0, 10, 60), "y = a*exp(-((x - m)/s)^2) + b*exp(-((x - n)/u)^2)"
+    y = np.exp(-((x - 4.5) ** 2)) + 0.5 * np.exp(-((x - 5.3) ** 2)) + np.random.default_rng(seed).normal(0, 0.02, 60)
+    (detail,) = [note["detail"] for note in fit(model, {"x": x, "y": y})["notes"] if note["code"] == "other_fits"]
+    start = {name: float(value) for name, value in re.findall(r"(\w) = ([-+.\de]*\d)", detail)}
+    assert fit(model, {"x": x, "y": y}, start=start, search=False)["status"] == "converged", detail

@@ -162,3 +162,13 @@ def test_gaps_and_weights_of_zero_are_no_observations(fit):
 @pytest.mark.parametrize("y", [NOISE, (X - 5) ** 2 + NOISE])
 def test_a_model_that_misses_the_data_says_so(fit, y):
     assert codes(fit("y = a + b*x", {"x": X, "y": y})) == ["poor_fit"]
+
+
+def test_exact_data_have_closed_profiles(fit):
+    answer = fit("y = a*exp(-k*x) + c", {"x": X, "y": 5 * np.exp(-0.3 * X)}, include=["profile"])
+    assert values(answer, "profile_intervals") == pytest.approx(np.array([[5, 5], [0.3, 0.3], [0, 0]]), abs=1e-9)
+
+
+def test_a_derived_value_that_is_undefined_has_no_error(fit):
+    found = fit("y = a + b*x", LINE, derived={"q": "log(-b)"})["derived"]["q"]
+    assert found == {"value": None, "standard_error": None, "interval": [None, None]}
