@@ -118,10 +118,13 @@ def examine(program: Program, at: Linearisation, multipliers: Array, lengths: Ar
     hessian = program.hessian(x, multipliers)
     if not at.is_finite or not matrices.is_finite(hessian):
         return evidence
+    slopes = at.gradient + multipliers @ at.jacobian
+    lengths, is_held_back = _past_fading_curvature(program, at, multipliers, hessian, lengths)
+    if is_held_back:
+        return evidence
     units = Units.of(program, at, lengths, hessian)
     blur = NEGLIGIBLE * units.function / units.rows * evidence.active
     evidence.multipliers = np.where(np.abs(multipliers) > blur, multipliers, 0.0)
-    slopes = at.gradient + multipliers @ at.jacobian
     # An extra variable is a row's excess, which rounding may leave just above 0.
     margin = np.zeros(program.size)
     if program.size > program.own_size:
@@ -145,8 +148,28 @@ def examine(program: Program, at: Linearisation, multipliers: Array, lengths: Ar
     normals = units.jacobian(at.jacobian)[binding]
     _test_curvature(evidence, units, units.hessian(hessian), normals, ~held, units.gradient(slopes))
     if not evidence.is_proven:
-        evidence.is_level = _is_level(program, at, hessian, ~held, matrices.row_maxima(normals.T) > 0, units)
+        evidence.is_level = _is_level(program, at, hessian, normals, ~held, units)
     return evidence
+
+
+def _past_fading_curvature(
+    program: Program, at: Linearisation, multipliers: Array, hessian: Matrix, lengths: Array
+) -> tuple[Array, bool]:
+    """Near 0, x*log(x) has a curvature that would excuse any slope, but is gone a little farther out.
+
+    Returns lengths that are cut short for such variables, and whether one is still pulled outwards from there.
+    """
+    own = program.own_size
+    x, curvatures = at.sample.x[:own], hessian.diagonal()[:own]
+    moves = np.where((np.abs(x) < SLIGHT * TOLERANCE * lengths) & (curvatures > 0), np.sign(x) * TOLERANCE * lengths, 0)
+    if program.is_quadratic or not moves.any():
+        return lengths, False
+    out = Linearisation.at(program, program.sample(x + moves))
+    here, there = ((each.gradient + multipliers @ each.jacobian)[:own] for each in (at, out))
+    is_fading = np.abs(there - here) < 10 * SLIGHT * curvatures * np.abs(out.sample.x[:own] - x)
+    reach = np.sqrt(np.abs(at.gradient[:own] * lengths).max() / curvatures)
+    lengths = np.where(is_fading, np.clip(reach, np.abs(x), lengths), lengths)
+    return lengths, bool((is_fading & (there * moves < 0)).any())
 
 
 def _own_tolerance(at: Linearisation, hessian: Matrix, units: Units, noise: float) -> Array:
@@ -209,15 +232,19 @@ def _is_steady(evidence: Evidence, units: Units, axes: Array, curvatures: Array,
     return bool((np.abs((axes * (hessian @ axes)).sum(axis=0) - curvatures) < DEPARTURE * curvatures).all())
 
 
-def _is_level(program: Program, at: Linearisation, hessian: Matrix, free: Array, tied: Array, units: Units) -> bool:
-    """Whether the function has saturated in a `free` variable. Those that are `tied` are read by binding rows."""
+def _is_level(program: Program, at: Linearisation, hessian: Matrix, normals: Matrix, free: Array, units: Units) -> bool:
+    """Whether the function has saturated in a `free` variable that can move along the binding rows."""
     problem, own, value = program.problem, program.own_size, at.sample.value
     if problem.traits.is_piecewise_polynomial:
         return False
     x, curvatures = at.sample.x[:own], np.abs(hessian.diagonal())
     noise = program.rounding_errors(x)[0] + EPSILON * at.magnitudes[0]
     unseen = RESOLUTION * abs(value) + SIGNIFICANT * noise + 1 / HUGE**2
-    idle = free & (at.gradient**2 <= unseen * curvatures) & ~(tied & problem.traits.has_corners)
+    idle, tied = free & (at.gradient**2 <= unseen * curvatures), matrices.row_maxima(normals.T) > 0
+    if problem.traits.has_corners or program.size > MAX_DECOMPOSED:
+        idle &= ~tied
+    elif (idle & tied).any():
+        idle &= (np.abs(matrices.split_space(matrices.dense(normals), free, FLAT)[0]) > FLAT).any(axis=1)
     # The first move is one that the curvature would show, since lengths near 0 are only guesses.
     moves = np.maximum(SLIGHT * units.variables, np.nan_to_num(np.sqrt(unseen / curvatures) / SLIGHT, posinf=0.0))
     for variable in np.flatnonzero(idle[:own])[:MAX_DECOMPOSED]:

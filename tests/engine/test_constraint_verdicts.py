@@ -113,3 +113,20 @@ def test_a_minimum_with_no_multiplier_reports_none(solve):
     answer = solve("(x - 1)^2 + y^2", ["x^3 <= 0"], ORIGIN)
     assert (answer["status"], answer["x"]) == ("converged", ORIGIN)
     assert answer["constraints"][0]["multiplier"] is None
+
+
+def test_a_saturated_constraint_holds_nothing_back(solve):
+    answer = solve("(x - 30)^2", ["tanh(x) <= 1"], {"x": 0})
+    assert (answer["status"], answer["x"]["x"]) == ("converged", approx(30, rel=1e-5))
+
+
+def test_a_variable_that_is_pinned_on_a_tail_is_no_doubt(solve):
+    answer = solve("exp(x) + (y - 1)^4 + z^2", ["x = -40", "z >= 1"], ORIGIN | {"z": 0})
+    assert (answer["status"], answer["value"]) == ("converged", approx(1))
+
+
+def test_huge_curvature_beside_zero_excuses_no_slope(solve):
+    start = np.maximum(np.append(0.5 ** np.arange(1, 13), np.zeros(28)), 1e-20)
+    fields = {"data": {"k": list(range(1, 41))}, "bounds": {"w": [1e-20, None]}}
+    answer = solve("sum(w*log(w))", ["sum(w) = 1", "w @ k = 2"], {"w": start.tolist()}, **fields)
+    assert answer["status"] != "converged" or answer["value"] == approx(-2 * math.log(2), rel=1e-8)

@@ -18,7 +18,7 @@ from service.verdict.kkt import Evidence
 NUDGE = 0.03
 # A descent has come back if this share of that is left. Steps can jam on a corner, so there it must be exact.
 RETURNED = 0.1
-MAX_STEPS = 100
+MAX_STEPS, DOUBLINGS = 100, 30
 # So many variables that rest at 0 with no slope are also nudged at these multiples of their lengths.
 MAX_RESCALED, OTHER_SCALES = 4, (1e-6, 1e-3, 1e3, 1e6)
 # A variable that has grown this many times, and that they do not bring back, is on its way to infinity.
@@ -72,6 +72,21 @@ def lower_point(descent: Descent, evidence: Evidence) -> Sample | None:
     evidence.has_run_off = bool(((drifts > SLIGHT * NUDGE) & has_grown).any())
     evidence.has_run_off &= not program.is_quadratic
     return None
+
+
+def plainly_lower(descent: Descent) -> Sample | None:
+    """A point straight downhill that breaks no row. A saturated one, such as tanh(x) <= 1, only seems to bind."""
+    program, at, own = descent.program, descent.at, descent.program.own_size
+    if program.is_linearly_constrained or program.equal.any() or not program.has_objective:
+        return None
+    move, lower = -TOLERANCE * np.sign(at.gradient[:own]) * descent.known_lengths, None
+    for _ in range(DOUBLINGS):
+        sample = program.sample(at.sample.x[:own] + move)
+        wanted = at.sample.value + min(at.gradient[:own] @ move / 2, -RESOLUTION * at.magnitudes[0])
+        if not sample.value < wanted or sample.violations[: program.own_count].any():
+            break
+        move, lower = 2 * move, sample
+    return lower
 
 
 def _at_other_scales(descent: Descent, evidence: Evidence) -> Iterator[tuple[Array, Array]]:
