@@ -95,11 +95,12 @@ def test_a_schedule_is_held_to_the_millisecond(solve, spare, status):
     assert solve("b", constraints, {"a": now, "b": now})["status"] == status
 
 
-def test_the_greatest_entropy_is_reached_inside_its_domain(solve):
+@pytest.mark.parametrize("low", [None, 0, 1e-30])
+def test_the_greatest_entropy_is_reached_inside_its_domain(solve, low):
     k = np.arange(1.0, 101)
-    fields = {"maximize": True, "data": {"k": k.tolist()}}
-    answer = solve("-sum(w*log(w))", ["sum(w) = 1", "w @ k = 10"], {"w": [0.01] * 100}, **fields)
-    rate = optimize.brentq(lambda rate: np.average(k, weights=np.exp(-rate * k)) - 10, 0, 1)
+    fields = {"maximize": True, "data": {"k": k.tolist()}, "bounds": {"w": [low, None]}}
+    answer = solve("-sum(w*log(w))", ["sum(w) = 1", "w @ k = 2.5"], {"w": [0.01] * 100}, **fields)
+    rate = optimize.brentq(lambda rate: np.average(k, weights=np.exp(-rate * k)) - 2.5, 0, 1)
     assert answer["status"] == "converged"
     assert answer["x"]["w"] == approx(np.exp(-rate * k) / np.exp(-rate * k).sum(), rel=1e-5)
 
@@ -129,4 +130,9 @@ def test_huge_curvature_beside_zero_excuses_no_slope(solve):
     start = np.maximum(np.append(0.5 ** np.arange(1, 13), np.zeros(28)), 1e-20)
     fields = {"data": {"k": list(range(1, 41))}, "bounds": {"w": [1e-20, None]}}
     answer = solve("sum(w*log(w))", ["sum(w) = 1", "w @ k = 2"], {"w": start.tolist()}, **fields)
-    assert answer["status"] != "converged" or answer["value"] == approx(-2 * math.log(2), rel=1e-8)
+    assert (answer["status"], answer["value"]) == ("converged", approx(-2 * math.log(2), rel=1e-8))
+
+
+def test_a_tiny_bound_is_still_reached_exactly(solve):
+    answer = solve("exp(x) + (y - 2)^4", ["x + y <= 1"], {"x": 1, "y": 0}, bounds={"x": [1e-30, None]})
+    assert (answer["status"], answer["x"]) == ("converged", {"x": 1e-30, "y": approx(1)})

@@ -82,7 +82,7 @@ def plainly_lower(descent: Descent) -> Sample | None:
     move, lower = -TOLERANCE * np.sign(at.gradient[:own]) * descent.known_lengths, None
     for _ in range(DOUBLINGS):
         sample = program.sample(at.sample.x[:own] + move)
-        wanted = at.sample.value + min(at.gradient[:own] @ move / 2, -RESOLUTION * at.magnitudes[0])
+        wanted = at.sample.value + min(float(at.gradient[:own] @ move) / 2, -RESOLUTION * at.magnitudes[0])
         if not sample.value < wanted or sample.violations[: program.own_count].any():
             break
         move, lower = 2 * move, sample

@@ -10,7 +10,7 @@ from service.arrays import EPSILON
 from service.problem.program import Program, Sample
 from service.problem.scaling import Linearisation, Units
 from service.solvers.sqp.subproblem import Step, Subproblem
-from service.tolerances import NEGLIGIBLE, RESOLUTION, SIGNIFICANT, SLIGHT
+from service.tolerances import ACTIVE, NEGLIGIBLE, RESOLUTION, SIGNIFICANT, SLIGHT
 
 # Radii are in units of each variable's length. A step of the least one changes nothing.
 MIN_RADIUS, MAX_RADIUS = 1e-15, 100.0
@@ -51,6 +51,8 @@ class Search:
         region, own, is_rounding_known = self.region, self.program.own_size, False
         while region.radius > MIN_RADIUS:
             step = self._steered()
+            if self._shortens(step):
+                continue
             length = float(np.abs(step.move[:own]).max())
             is_inside = length < 0.99 * region.radius
             predicted = region.penalty * (self._violation - self._model.violation(step.move))
@@ -76,6 +78,24 @@ class Search:
             # A rough solution gets more accurate in a smaller box.
             region.radius = length / 4 if step.is_exact or not is_inside else max(length / 4, region.radius / 1000)
         return None
+
+    def _shortens(self, step: Step) -> bool:
+        """Stops variables short of 0 if the function is undefined or singular there, as x*log(x) is. True if so.
+
+        A smaller radius would hold up all the others, and at a bound such as 1e-30 the curvature is ruinous.
+        """
+        program, model, x = self.program, self._unboxed, self.at.sample.x
+        crossing = (x > 0) & (x + step.move * self.units.variables < ACTIVE * x)
+        crossing[program.own_size :] = False
+        if program.is_quadratic or not crossing.any():
+            return False
+        # Bounds of 0 are met by backing off the whole step.
+        crossing &= program.low != 0
+        if not (program.low[crossing] > 0).any() and (not crossing.any() or self._sample(step).is_finite):
+            return False
+        floors = (SLIGHT - 1) * x / self.units.variables
+        self._unboxed = dataclasses.replace(model, low=np.where(crossing, np.maximum(model.low, floors), model.low))
+        return True
 
     def _resize(self, step: Step, length: float, ratio: float) -> None:
         region = self.region
