@@ -17,11 +17,16 @@ from benchmarks.server import encode, serve
 from benchmarks.table import print_header, print_row
 
 Answer = dict[str, Any]
-# In natural units. A point nearer than the first is within the tolerance, and one beyond the second is not nearby.
-NEAREST, FARTHEST = 1e-3, 0.05
+# In natural units. A point nearer than the first is within the tolerance. The others are what counts as nearby.
+NEAREST, RADII = 1e-3, (0.05, 0.01)
 
 
 def has_lower_point(problem: Everyday, answer: Answer) -> bool:
+    """A true minimum may have a jump beside it. Any other point has lower ones however close one looks."""
+    return all(_is_lower_within(problem, answer, radius) for radius in RADII)
+
+
+def _is_lower_within(problem: Everyday, answer: Answer, farthest: float) -> bool:
     """By random samples and then Nelder and Mead's search, in extended precision."""
     formula, names = compile_formula(problem.request["function"], NUMPY), list(answer["x"])
     data = {name: np.array(column, np.longdouble) for name, column in problem.data.items()}
@@ -30,13 +35,13 @@ def has_lower_point(problem: Everyday, answer: Answer) -> bool:
 
     def value(move: np.ndarray) -> np.longdouble:
         point = x + problem.axes.astype(np.longdouble) @ move
-        inside = np.abs(move).max() <= FARTHEST and point[0] >= low
+        inside = np.abs(move).max() <= farthest and point[0] >= low
         return formula(dict(zip(names, point, strict=True)) | data) if inside else np.longdouble(np.inf)
 
     n, random = len(x), np.random.default_rng(0)
     here = value(np.zeros(n))
     moves = np.vstack([np.eye(n), -np.eye(n), random.uniform(-1, 1, (10 * n, n))])
-    start = min((radius * move for radius in (2 * NEAREST, FARTHEST / 2) for move in moves), key=value)
+    start = min((radius * move for radius in (2 * NEAREST, farthest / 2) for move in moves), key=value)
     simplex = start + NEAREST * np.vstack([np.zeros(n), np.eye(n)])
     options = {"initial_simplex": simplex, "maxfev": 100 * n, "xatol": NEAREST / 100, "fatol": 0}
     found = scipy.optimize.minimize(

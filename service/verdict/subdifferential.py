@@ -48,13 +48,15 @@ def test(problem: Problem, point: Point, scale: Array, noise: float) -> Corner:
         return Corner.MINIMUM
     try:
         # A real corner keeps its slopes however close one looks.
-        near, far = (np.abs(slope(generic, r) - slope(-generic, r)).max() for r in (HULL_RADIUS, TOLERANCE))
-        if n > MAX_VARIABLES or not (deep and SIGNIFICANT * near > far):
+        near, far = (np.abs(slope(generic, r) - slope(-generic, r)) for r in (HULL_RADIUS, TOLERANCE))
+        if n > MAX_VARIABLES or not (deep and SIGNIFICANT * near.max() > far.max()):
             return Corner.UNPROVEN
-        slopes, weights = slope(generic)[None], np.ones(1)
-        steepest = np.abs(slopes).max()
         # The slopes of a cusp have no bound, and would hide a gentle fall along it.
         typical = depth(SLIGHT) / SLIGHT
+        # So would one variable's large jump in slope, unless all that share the corner are scaled alike.
+        scale = scale * np.where(SIGNIFICANT * near > far, near.max() / near, 1.0)
+        slopes, weights = slope(generic)[None], np.ones(1)
+        steepest = np.abs(slopes).max()
         walls = np.diag((x >= bounds.high) - 1.0 * (x <= bounds.low))[(x >= bounds.high) | (x <= bounds.low)]
         for _ in range(MAX_SAMPLES_PER_VARIABLE * (n + 1)):
             budget.check()

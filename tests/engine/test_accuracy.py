@@ -30,7 +30,7 @@ def test_solves_the_benchmark_problem(client, name, problem):
     assert fault(problem, outcome, SETS[name].must_claim_success) == ("wrong" if steps else None)
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", [*range(200), 1068, 1241, 2114, 2620, 3256])
 def test_an_everyday_answer_is_true(client, seed):
     problem = everyday.draw(seed)
     assert claims.faults(problem, ask(client, problem.request), lambda request: ask(client, request)) == []
