@@ -17,6 +17,7 @@ from service.tolerances import RESOLUTION
 
 # A Hessian is held as a matrix up to the first number of variables, or the second if that takes this little work.
 ALWAYS_DENSE, MAX_DENSE, MAX_DENSE_WORK = 30, 120, 5_000_000
+MAX_JACOBIAN_SIZE = 8_000_000
 # A Jacobian whose rows are this many times as long as they are many is multiplied row by row.
 LONG_ROW = 2000
 # Where a step is sampled if it may cross a pole: as fractions of the way to the pole, and of the whole step.
@@ -64,6 +65,11 @@ class Problem:
     def is_dense(self) -> bool:
         n = self.objective.size
         return n <= ALWAYS_DENSE or (n <= MAX_DENSE and n * self.objective.work <= MAX_DENSE_WORK)
+
+    @property
+    def has_jacobian(self) -> bool:
+        """Whether it is a sum of squares whose Jacobian is small enough to hold."""
+        return self.is_dense and 0 < self.objective.residual_count * self.objective.size <= MAX_JACOBIAN_SIZE
 
     def evaluate(self, x: Array, order: Order = Order.GRADIENT) -> Point:
         if order is Order.GRADIENT:

@@ -32,7 +32,6 @@ EXPLORING_STEPS = 500
 # It gives up after this many rounds that do not halve the value, and tries other starts half way there.
 MAX_SLOW_ROUNDS = 30
 MAX_MATRIX_VARIABLES = 1000
-MAX_JACOBIAN_SIZE = 8_000_000
 
 # The message for these is of more use than another start.
 _AT_WALL = (Ending.AT_EDGE, Ending.AT_JUMP)
@@ -87,8 +86,8 @@ class Auto(Stream):
         self.trail = Trail()
         self.may_restart = False  # from elsewhere, if it stalls
         # The models to descend on, in turn.
-        squares = 0 < objective.residual_count * objective.size <= MAX_JACOBIAN_SIZE
-        self.orders = [Order.GAUSS_NEWTON] * squares + [Order.HESSIAN] if problem.is_dense else [Order.GRADIENT]
+        last = Order.HESSIAN if problem.is_dense else Order.GRADIENT
+        self.orders = [Order.GAUSS_NEWTON, last] if problem.has_jacobian else [last]
         self._evidence: Evidence | None = None
         self._tried: set[bytes] = set()
         self._steps = -1

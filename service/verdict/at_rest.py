@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from service.problem.curvature import unused
+from service.problem.curvature import at_point, unused
+from service.problem.problem import Order
 from service.tolerances import (
     ILL_CONDITIONED,
     IMPRECISE,
     NEGATIVE_CURVATURE,
     NULL_CURVATURE,
     RUNAWAY,
+    SETTLED,
     SIGNIFICANT,
     SLIGHT,
     UNCOUPLED,
@@ -57,6 +59,8 @@ def _degenerate(evidence: Evidence) -> Ending:
         return Ending.STUCK
     if stationary and _is_imprecise(evidence):
         return Ending.STUCK if evidence.has_run_off else Ending.IMPRECISE
+    if _has_merged_terms(evidence):
+        return Ending.RAN_OFF
     if _is_on_plateau(evidence):
         return Ending.FLAT
     # A valley along an axis shows as a plateau. Any other couples the variables, and may lead to infinity.
@@ -87,6 +91,23 @@ def _floor_slopes(evidence: Evidence) -> bool:
     slope = np.abs(np.where(found.held, 0.0, found.gradient)[:, 0] @ level).sum()
     size = np.abs(found.stiffness * found.x * ~found.flat).max()
     return bool(slope * size > SLIGHT * abs(evidence.point.value) + SIGNIFICANT * evidence.noise)
+
+
+def _has_merged_terms(evidence: Evidence) -> bool:
+    """Two like terms can merge and cancel, tending to a limit that no finite parameters reach.
+
+    A redundant parameter leaves the Jacobian singular everywhere. Here it is singular only where the terms cancel.
+    """
+    problem, point = evidence.problem, evidence.point
+    if not problem.has_jacobian or abs(evidence.curvature.least[0]) > ILL_CONDITIONED or evidence.is_exact_fit:
+        return False
+    if evidence.noise <= SETTLED * abs(point.value):
+        return False
+    # The terms no longer cancel there, so a long move may leave the domain.
+    moves = np.outer([1, SLIGHT, SLIGHT**2], np.random.default_rng(0).uniform(-1, 1, len(point.x)))
+    apart = [problem.evaluate(problem.bounds.clip(point.x * 2**move), Order.GAUSS_NEWTON) for move in (*moves, *-moves)]
+    least = max(at_point(problem, other).least[0] for other in apart)
+    return bool(least > max(ILL_CONDITIONED**2, SIGNIFICANT * abs(evidence.curvature.least[0])))
 
 
 def _is_imprecise(evidence: Evidence) -> bool:

@@ -100,10 +100,11 @@ class Evidence:
         """Whether Newton's step promises no more than rounding, or is no use because squares cannot fall below 0."""
         if self.curvature.gain[0] <= SIGNIFICANT * self.grain:
             return True
-        objective = self.problem.objective
-        if not (objective.residual_count and self.curvature.is_dense):
-            return False
-        residuals = objective.residuals(self.point.x)[1]
+        return self.problem.has_jacobian and self.is_exact_fit
+
+    @functools.cached_property
+    def is_exact_fit(self) -> bool:
+        residuals = self.problem.objective.residuals(self.point.x)[1]
         return bool(residuals @ residuals <= self.grain)
 
     @property

@@ -107,6 +107,16 @@ def test_a_stalled_answer_that_is_sent_back_stalls_again(service, text, start):
     assert (first["status"], service.descent(text, first["x"], data=RISING)["status"]) == ("stalled", "stalled")
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_like_terms_that_merge_and_cancel_are_no_minimum(service, seed):
+    v = np.linspace(0, 0.65, 40)
+    i = 1e-12 * np.expm1(v / 0.02585) + 9e-8 * np.expm1(v / 0.049) + v / 300 - 0.04
+    data = {"v": list(v), "i": list(i + np.random.default_rng(seed).normal(0, 1.5e-4, 40))}
+    text = "sum((i - a*(exp(v/0.02585) - 1) - b*(exp(v/(n*0.02585)) - 1) - v/r + c)^2)"
+    answer = service.descent(text, dict.fromkeys("abnrc", 1), data=data)
+    assert answer["status"] != "converged" or answer["x"]["n"] == pytest.approx(1.9, rel=0.1)
+
+
 def test_a_level_valley_of_large_numbers_is_a_minimum(service):
     assert service.descent("sum((1e12*y - a*b*t)^2)", {"a": 1e6, "b": 2e6}, data=RISING)["status"] == "converged"
 
