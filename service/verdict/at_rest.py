@@ -5,6 +5,7 @@ import numpy as np
 from service.problem.curvature import at_point, unused
 from service.problem.problem import Order
 from service.tolerances import (
+    GROWTH,
     ILL_CONDITIONED,
     IMPRECISE,
     NEGATIVE_CURVATURE,
@@ -104,10 +105,10 @@ def _has_merged_terms(evidence: Evidence) -> bool:
     if evidence.noise <= SETTLED * abs(point.value):
         return False
     # The terms no longer cancel there, so a long move may leave the domain.
-    moves = np.outer([1, SLIGHT, SLIGHT**2], np.random.default_rng(0).uniform(-1, 1, len(point.x)))
-    apart = [problem.evaluate(problem.bounds.clip(point.x * 2**move), Order.GAUSS_NEWTON) for move in (*moves, *-moves)]
-    least = max(at_point(problem, other).least[0] for other in apart)
-    return bool(least > max(ILL_CONDITIONED**2, SIGNIFICANT * abs(evidence.curvature.least[0])))
+    moves = np.outer([0, 1, -1, SLIGHT, -SLIGHT], np.random.default_rng(0).uniform(-1, 1, len(point.x)))
+    points = [problem.evaluate(x, Order.GAUSS_NEWTON) for x in map(problem.bounds.clip, point.x * 2**moves)]
+    here, *apart = (at_point(problem, each).least[0] for each in points)
+    return bool(max(apart) > GROWTH * max(here, NULL_CURVATURE))
 
 
 def _is_imprecise(evidence: Evidence) -> bool:
