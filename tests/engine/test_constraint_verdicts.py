@@ -54,6 +54,11 @@ def test_a_root_is_told_from_a_tail(solve, equation, start, root):
     assert (answer["status"], answer["x"]["x"]) == ("converged", approx(root, rel=1e-9))
 
 
+@pytest.mark.parametrize(("equation", "start"), [("x/(1 + x) = 1", -3), ("1/(x - 2) = 0", 0), ("1/cos(x) = 0.5", 1)])
+def test_a_pole_is_no_root(solve, equation, start):
+    assert solve(None, [equation], {"x": start})["status"] == "infeasible"
+
+
 def test_a_curve_of_solutions_may_have_a_level_tail(solve):
     answer = solve(None, ["y = 1 + exp(-x)"], {"x": 50, "y": 0})
     assert (answer["status"], answer["x"]["y"]) == ("converged", approx(1))
@@ -63,6 +68,8 @@ def test_a_curve_of_solutions_may_have_a_level_tail(solve):
     ("function", "constraints", "start"),
     [
         ("x^3", ["y = x"], ORIGIN),
+        ("x^3", ["y = x"], {"x": 1, "y": 1}),
+        ("log(x)", ["y = x", "x >= 0"], {"x": 3, "y": 1}),
         ("(x - 1e6)^3", ["y = x"], {"x": 1e6, "y": 1e6}),
         ("1e9*x^2 + 1e-3*y^3", ["x >= 1"], ORIGIN),
         ("exp(-x)", ["y = x"], {"x": 690, "y": 690}),

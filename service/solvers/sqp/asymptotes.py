@@ -10,9 +10,9 @@ from service import budget
 from service.arrays import Array
 from service.problem.constraints import violations
 from service.problem.program import Program
-from service.problem.scaling import Linearisation
+from service.problem.scaling import LEEWAY, Linearisation
 from service.solvers.sqp.restoration import restored
-from service.tolerances import ACTIVE, TOLERANCE
+from service.tolerances import ACTIVE, FEASIBLE, SLIGHT, TOLERANCE
 from service.verdict import kkt
 from service.verdict.kkt import Evidence
 
@@ -23,6 +23,8 @@ SHARES = np.array([1.1371, 0.1, 1e-3, 0.0])
 def expose(evidence: Evidence, start: Array, lengths: Array) -> Evidence:
     """Marks the rows that hold only by rounding as unmet."""
     program = evidence.program
+    if evidence.is_feasible and (unmet := _beside_poles(evidence)).any():
+        return Evidence(program, evidence.at, unmet, evidence.active & ~unmet, 0 * unmet)
     if evidence.is_feasible and (found := _way_back(evidence, start)):
         inner, rows = found
         # The rows may have true solutions on the way, if other variables give.
@@ -34,6 +36,16 @@ def expose(evidence: Evidence, start: Array, lengths: Array) -> Evidence:
             unmet = np.append(rows, np.zeros(program.count - len(rows), bool))
             return Evidence(program, evidence.at, unmet, evidence.active & ~unmet, 0 * unmet, is_asymptotic=True)
     return evidence
+
+
+def _beside_poles(evidence: Evidence) -> Array:
+    """Rows whose huge slope excuses a huge violation. Away from a root a row grows, but away from a pole it falls."""
+    program, sample = evidence.program, evidence.at.sample
+    if program.is_linearly_constrained or not sample.violations.any():
+        return np.zeros(program.count, bool)
+    move = LEEWAY * FEASIBLE * sample.x * np.linspace(1, 2, program.size)
+    nearby = np.maximum(*(np.abs(program.sample(sample.x + side * move).rows) for side in (1, -1)))
+    return np.asarray((nearby > 0) & (nearby < SLIGHT * sample.violations))
 
 
 def _way_back(evidence: Evidence, start: Array) -> tuple[Array, Array] | None:

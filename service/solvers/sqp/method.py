@@ -134,7 +134,7 @@ def _mended(descent: Descent, before: Sample) -> Sample:
     """By restoration; failing that, from a little way back, since a step may land where a row has no slope."""
     program, x = descent.program, descent.at.sample.x
     nearest = restored(program, x, descent.first_lengths)
-    if program.is_linearly_constrained or is_feasible(program, nearest):
+    if is_feasible(program, nearest):
         return nearest
     other = restored(program, x + (before.x - x) / LEEWAY, descent.first_lengths)
     return other if is_feasible(program, other) else nearest

@@ -29,7 +29,7 @@ def lower_point(descent: Descent, evidence: Evidence) -> Sample | None:
     """A feasible one. If there is none, `evidence` gains what was seen."""
     program, here = descent.program, descent.at.sample
     own = program.own_size
-    x, lengths = here.x[:own], descent.known_lengths
+    x, lengths = here.x[:own], _lengths(descent)
     shares = np.random.default_rng(0).uniform(-0.7, 0.7, (1 if evidence.is_stationary else 3, own))
     moves = list((shares + 0.3 * np.sign(shares)) * lengths)
     moves[:0] = [move[:own] for move in evidence.downhill]
@@ -74,6 +74,12 @@ def lower_point(descent: Descent, evidence: Evidence) -> Sample | None:
     return None
 
 
+def _lengths(descent: Descent) -> Array:
+    """A variable that crept up on 0 has shrunk its length on the way, until nudges by that would show nothing."""
+    known, is_zero = descent.known_lengths, descent.at.sample.x[: descent.program.own_size] == 0
+    return np.where(is_zero, np.maximum(known, descent.first_lengths), known)
+
+
 def plainly_lower(descent: Descent) -> Sample | None:
     """A point straight downhill that breaks no row. A saturated one, such as tanh(x) <= 1, only seems to bind."""
     program, at, own = descent.program, descent.at, descent.program.own_size
@@ -91,7 +97,7 @@ def plainly_lower(descent: Descent) -> Sample | None:
 
 def _at_other_scales(descent: Descent, evidence: Evidence) -> Iterator[tuple[Array, Array]]:
     """Points to try, with their lengths, for variables at or near 0, where lengths are only guesses."""
-    program, at, lengths = descent.program, descent.at, descent.known_lengths
+    program, at, lengths = descent.program, descent.at, _lengths(descent)
     if program.is_quadratic or not evidence.is_stationary:
         return
     x = at.sample.x[: program.own_size]
