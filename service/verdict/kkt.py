@@ -10,6 +10,7 @@ import numpy as np
 
 from service import budget
 from service.arrays import EPSILON, Array
+from service.formula.differentiate import is_piecewise_polynomial
 from service.problem import matrices
 from service.problem.constraints import Outcome
 from service.problem.matrices import Matrix
@@ -255,6 +256,12 @@ def _is_level(program: Program, at: Linearisation, hessian: Matrix, normals: Mat
         level_sides = (changes[1:].reshape(2, -1) <= SIGNIFICANT * unseen).all(axis=1).sum()
         # A factor that is 0 leaves both sides level, and is no doubt if other variables press on the constraints.
         is_cancelled = level_sides == 2 and tied[variable] and at.gradient.any()
-        if np.isnan(changes[0]) and level_sides and not is_cancelled:
+        if np.isnan(changes[0]) and level_sides and not is_cancelled and _can_saturate(program, variable):
             return True
     return False
+
+
+def _can_saturate(program: Program, variable: int) -> bool:
+    compiled = program.problem.objective.compiled
+    node = compiled.variables[np.searchsorted(np.cumsum([each.size for each in compiled.variables]), variable + 1)]
+    return not is_piecewise_polynomial(compiled.root, [node])

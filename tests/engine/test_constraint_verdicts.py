@@ -143,3 +143,8 @@ def test_huge_curvature_beside_zero_excuses_no_slope(solve):
 def test_a_tiny_bound_is_still_reached_exactly(solve):
     answer = solve("exp(x) + (y - 2)^4", ["x + y <= 1"], {"x": 1, "y": 0}, bounds={"x": [1e-30, None]})
     assert (answer["status"], answer["x"]) == ("converged", {"x": 1e-30, "y": approx(1)})
+
+
+def test_a_variable_whose_factor_is_zero_has_not_saturated(solve):
+    answer = solve("x^2*(2 + y^2) + exp(z)", ["z >= 0"], {"x": 0, "y": 1, "z": 1})
+    assert (answer["status"], answer["value"]) == ("converged", approx(1))
