@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.arrays import Array
-from service.formula.graph import Node, broadcast_shapes
+from service.formula.differentiate import depending_on
+from service.formula.graph import Node, broadcast_shapes, walk
 from service.formula.structure import broadcast
 from service.formula.texts import Output
 from service.kernels.evaluator import Evaluator
@@ -75,9 +76,7 @@ class Constraints:
         for relation, links in zip(self._relations, self._links, strict=True):
             part, shape = slice(start, start + len(links) * links[0].size), (len(links), *links[0].shape)
             start = part.stop
-            signs = np.array([1.0 if operator == ">=" else -1.0 for operator in relation.operators])
-            # The outer side of a chain's first link is its left one.
-            signs[0] *= -1 if len(links) > 1 else 1
+            signs = _signs(relation, self.evaluator.compiled.variables)
             slack = slacks[part].reshape(shape).min(axis=0)
             multiplier = (signs @ multipliers[part].reshape(len(links), -1)).reshape(shape[1:])
             found.append(
@@ -88,6 +87,19 @@ class Constraints:
 
 def violations(rows: Array, equal: Array) -> Array:
     return np.where(equal, np.abs(rows), np.maximum(rows, 0.0))
+
+
+def _signs(relation: Output, variables: Sequence[Node]) -> Array:
+    """How each link's multiplier counts in the constraint's. In a chain only outer sides do, constant ones first."""
+    signs = np.array([1.0 if operator == ">=" else -1.0 for operator in relation.operators])
+    if len(signs) > 1:
+        varying = depending_on(walk(relation.sides), variables)
+        left, right = relation.sides[0] in varying, relation.sides[-1] in varying
+        signs[1:-1] = 0
+        # The outer side of the first link is its left one.
+        signs[0] *= 0 if left and not right else -1
+        signs[-1] *= 0 if right and not left else 1
+    return signs
 
 
 def _base(node: Node) -> Node:

@@ -148,3 +148,9 @@ def test_a_tiny_bound_is_still_reached_exactly(solve):
 def test_a_variable_whose_factor_is_zero_has_not_saturated(solve):
     answer = solve("x^2*(2 + y^2) + exp(z)", ["z >= 0"], {"x": 0, "y": 1, "z": 1})
     assert (answer["status"], answer["value"]) == ("converged", approx(1))
+
+
+@pytest.mark.parametrize("chain", ["0 <= x <= y <= {}", "x <= y <= {}", "x = y = {}", "{} >= y >= x"])
+def test_a_chain_is_priced_by_its_outer_side_alone(solve, chain):
+    below, at, above = (solve("(x - 2)^2 + (y - 2)^2", [chain.format(side)], ORIGIN) for side in (0.9, 1, 1.1))
+    assert at["constraints"][0]["multiplier"] == approx((above["value"] - below["value"]) / 0.2)
