@@ -36,14 +36,6 @@ SETS = {
 }
 
 
-def fault(problem: Problem, outcome: Outcome, must_claim_success: bool) -> str | None:
-    if not problem.has_minimum(outcome):
-        return "wrong, yet claimed success" if outcome.claims_success else "wrong"
-    if not problem.has_standard_errors(outcome):
-        return "wrong standard errors"
-    return "right, but not claimed" if must_claim_success and not outcome.claims_success else None
-
-
 def score(set_name: str, problems: list[Problem], solver_name: str, solve: Solver) -> list[str]:
     """Prints the solver's row, and returns a line for each problem that it missed."""
     misses, false_claims, slowest = [], 0, 0.0
@@ -52,7 +44,7 @@ def score(set_name: str, problems: list[Problem], solver_name: str, solve: Solve
         outcome = solve(problem)
         slowest = max(slowest, time.perf_counter() - started)
         false_claims += outcome.claims_success and not problem.has_minimum(outcome)
-        if reason := fault(problem, outcome, SETS[set_name].must_claim_success):
+        if reason := problem.fault(outcome, SETS[set_name].must_claim_success):
             values = f"value {outcome.value:.10g}, best known {problem.minima[0]:.10g}"
             misses.append(f"- {set_name}, {solver_name}, {problem.name}: {reason}; {values}; {outcome.status}")
     solved = len(problems) - len(misses)

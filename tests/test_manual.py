@@ -53,6 +53,7 @@ def test_examples(server, tmp_path, language, code, kind, shown):
     code = code.replace("localhost:8000", server.removeprefix("http://"))
     if language == "sh" and not shown:
         code = code.replace("curl ", "curl --fail ")
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
     run = subprocess.run([*RUNNERS[language], code], capture_output=True, encoding="utf-8", cwd=tmp_path, timeout=60)
     assert run.returncode == 0, run.stderr
     if kind == "json":

@@ -89,6 +89,13 @@ class Problem:
     def has_standard_errors(self, outcome: Outcome) -> bool:
         return _agree(outcome.standard_errors, self.certified_errors, STANDARD_ERROR_TOLERANCE)
 
+    def fault(self, outcome: Outcome, must_claim_success: bool) -> str | None:
+        if not self.has_minimum(outcome):
+            return "wrong, yet claimed success" if outcome.claims_success else "wrong"
+        if not self.has_standard_errors(outcome):
+            return "wrong standard errors"
+        return "right, but not claimed" if must_claim_success and not outcome.claims_success else None
+
 
 def _agree(got: dict[str, Any], certified: dict[str, float], tolerance: float) -> bool:
     return all(math.isclose(got.get(name) or 0, want, rel_tol=tolerance) for name, want in certified.items())

@@ -5,14 +5,13 @@ import orjson
 import pytest
 
 from benchmarks import claims
-from benchmarks.accuracy import SETS, fault
-from benchmarks.problems import everyday
+from benchmarks.problems import everyday, general, mgh, multimodal
 from benchmarks.problems.problem import Outcome
 from benchmarks.server import encode
 
 # From these starts the run ends elsewhere. It must then claim nothing.
 MISSES = {"Osborne 2 from 10 x0", "Osborne 2 from 100 x0"}
-PROBLEMS = [(name, problem) for name in ("mgh", "general", "global") for problem in SETS[name].load(None)]
+PROBLEMS = [(module, problem) for module in (mgh, general, multimodal) for problem in module.PROBLEMS]
 
 
 def ask(client, request):
@@ -21,13 +20,15 @@ def ask(client, request):
     return orjson.loads(reply.content)
 
 
-@pytest.mark.parametrize(("name", "problem"), PROBLEMS, ids=[problem.name for _, problem in PROBLEMS])
-def test_solves_the_benchmark_problem(client, name, problem):
+@pytest.mark.parametrize(("module", "problem"), PROBLEMS, ids=[problem.name for _, problem in PROBLEMS])
+def test_solves_the_benchmark_problem(client, module, problem):
     request = {"function": problem.function, "init_x": problem.start, "data": problem.data, "bounds": problem.bounds}
     steps = {"step_num": 500} if problem.name in MISSES else {}
-    answer = ask(client, request | SETS[name].request_fields | steps | {"history_every": 0})
+    search = {"starts": 1000} if module is multimodal else {}
+    answer = ask(client, request | search | steps | {"history_every": 0})
     outcome = Outcome(answer["status"] == "converged", answer["status"], answer["value"], answer["x"])
-    assert fault(problem, outcome, SETS[name].must_claim_success) == ("wrong" if steps else None)
+    # Some of the minima of mgh lie at infinity.
+    assert problem.fault(outcome, must_claim_success=module is not mgh) == ("wrong" if steps else None)
 
 
 @pytest.mark.parametrize("seed", [*range(200), 1068, 1241, 2114, 2620, 3256])
