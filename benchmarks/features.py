@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -105,6 +106,61 @@ def _training(random: Generator, size: int) -> Request:
     return _softmax_regression(random, 1_000) | settings | {"track": track, "history_every": size // 100}
 
 
+def _decays(random: Generator, size: int) -> dict[str, Any]:
+    t = np.tile(np.linspace(0, 10, 40), size // 40)
+    return {"t": t.round(3), "y": (5 * np.exp(-0.4 * t) + 1 + random.normal(0, 0.05, size)).round(3)}
+
+
+def _fit(random: Generator, size: int, **fields: Any) -> Request:
+    return {"model": f"y = a*exp(-k*t) + {random.uniform(1, 2):.4f}*c", "data": _decays(random, size), **fields}
+
+
+def _fit_from_text(random: Generator, size: int) -> Request:
+    request = _fit(random, size)
+    return request | {"data": "t,y\n" + "\n".join(f"{t},{y}" for t, y in zip(*request["data"].values(), strict=True))}
+
+
+def _groups(**fields: Any) -> Callable[[Generator, int], Request]:
+    def draw(random: Generator, size: int) -> Request:
+        request = _fit(random, 40 * size, by="g", **fields)
+        request["data"]["g"] = np.arange(40 * size) // 40
+        return request
+
+    return draw
+
+
+def _probit(random: Generator, size: int) -> Request:
+    x = random.normal(size=size).round(3)
+    text = f"log(normcdf((2*y - 1)*(a + {random.uniform(1, 2):.4f}*b*x)))"
+    return {"log_likelihood": text, "data": {"x": x, "y": 1.0 * (x + 0.3 > random.normal(size=size))}}
+
+
+def _on_vector(function: str, point_field: str = "init_x", **fields: Any) -> Callable[[Generator, int], Request]:
+    """`function` reads the variable x and the data y, and has a place for a number that makes it new."""
+
+    def draw(random: Generator, size: int) -> Request:
+        data = {"y": random.normal(size=size).cumsum().round(3), "g": random.integers(size, size=size)}
+        text = function.format(f"{random.uniform(1, 2):.4f}")
+        return {"function": text, point_field: {"x": np.zeros(size)}, "data": data, **fields}
+
+    return draw
+
+
+def _equations(random: Generator, size: int) -> Request:
+    rows = [f"diff(diff(x)) == {random.uniform(1, 2):.4f}*sinh(x[1:-1])/{size**2}", "x[0] == 0", "x[-1] == 1"]
+    return {"constraints": rows, "init_x": {"x": np.zeros(size)}, "history_every": 0}
+
+
+def _lost_digits(random: Generator, size: int) -> Request:
+    return {"function": f"(exp({random.uniform(1, 2):.4f}*x) - 1)/x", "at": np.geomspace(1e-14, 1e-10, size)}
+
+
+def _latex(random: Generator, size: int) -> Request:
+    terms = (rf"\frac{{\sin({factor:.4f} x)}}{{{k + 1} + x^{{2}}}}" for k, factor in enumerate(random.random(size)))
+    return {"function": " + ".join(terms), "at": 0.7}
+
+
+NO_HISTORY = {"history_every": 0}
 BOUNDED = {"bounds": {"x": [0.6, 2]}, "history_every": 0}
 FEATURES = (
     Feature("Hessian, {} variables", "/gradient", 50, _chain("at", include=["hessian"])),
@@ -132,4 +188,25 @@ FEATURES = (
     Feature("quadratic of condition 1,000, {} variables", "/descent", 10_000, _ill_conditioned),
     Feature("fit, {} rows", "/descent", 20_000, formulas.curve_fit),
     Feature("softmax regression, {} x 20", "/descent", 500, _softmax_regression),
+    Feature("/fit with no start, {} rows", "/fit", 20_000, _fit),
+    Feature("/fit from text, {} rows", "/fit", 20_000, _fit_from_text),
+    Feature("/fit by Huber's loss, {} rows", "/fit", 2_000, partial(_fit, loss="huber")),
+    Feature("/fit with profiles, {} rows", "/fit", 2_000, partial(_fit, include=["profile"])),
+    Feature("/fit, {} groups", "/fit", 100, _groups()),
+    Feature("/fit, {} groups with a shared rate", "/fit", 100, _groups(shared=["k"])),
+    Feature("/fit, probit on {} rows", "/fit", 2_000, _probit),
+    Feature(
+        "{} ordered variables",
+        "/descent",
+        200,
+        _on_vector("{}*sum((x - y)^2)", constraints=["diff(x) >= 0"], **NO_HISTORY),
+    ),
+    Feature("{} equations", "/descent", 200, _equations),
+    Feature(
+        "total variation, {} points", "/descent", 500, _on_vector("sum((x - y)^2) + {}*sum(abs(diff(x)))", **NO_HISTORY)
+    ),
+    Feature("Jacobian, {} variables", "/jacobian", 50, _on_vector("cumsum(erf({}*x + y))", "at")),
+    Feature("gradient through {} indices", "/gradient", 10_000, _on_vector("{}*sum((x[g] - y)^2)", "at")),
+    Feature("{} points that need mpmath", "/derivative", 200, _lost_digits),
+    Feature("{} terms of LaTeX", "/derivative", 100, _latex),
 )

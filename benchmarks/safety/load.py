@@ -10,7 +10,7 @@ from benchmarks.server import HOST, PATIENCE_SECONDS, Reply, encode
 
 SMALL = encode({"function": "x**2", "at": 10})
 # Too many variables for the fused loop to finish its steps in time.
-ENDLESS = {"function": "sum(x**2)", "init_x": [1.0] * 300, "lr": 1e-9, "step_num": 10**7, "history_every": 0}
+ENDLESS = {"function": "sum(x**2)", "init_x": [1.0] * 5000, "lr": 1e-9, "step_num": 10**7, "history_every": 0}
 
 
 def is_right_for_small(reply: Reply) -> bool:

@@ -14,7 +14,7 @@ PROBE_PAUSE = 0.01
 # Too small to change the answer. Compiling them is pure Python, which gives up the interpreter only when made to.
 TERMS = "+".join(f"sin({k}*x[0])" for k in range(10_000))
 HEAVY = {
-    "300 variables": ENDLESS,
+    "5,000 variables": ENDLESS,
     "225,000 variables (0.9 MB)": ENDLESS | {"init_x": [1.0] * 225_000},
     "10,000 terms": ENDLESS | {"function": f"sum(x**2) + 1e-300*({TERMS})", "init_x": [1.0]},
 }
