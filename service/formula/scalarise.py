@@ -1,4 +1,4 @@
-"""Write out a formula over short arrays element by element, so that all of it fits one numexpr program."""
+"""Write out a formula over short arrays element by element, so that each number has an error bound of its own."""
 
 import functools
 from collections.abc import Mapping

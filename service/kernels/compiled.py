@@ -20,7 +20,7 @@ BYTES_PER_CALL = 1200
 BYTES_PER_FORMULA = 8000
 
 
-@dataclass
+@dataclass(eq=False)
 class Compiled:
     """Depends on names and shapes, never on values."""
 
@@ -57,14 +57,19 @@ class Compiled:
 
     def clear(self) -> None:
         """Nodes point back at their graph, and memos at this. Only a full garbage collection would free them."""
-        self.root.graph.clear()
-        while self._memos:
-            if isinstance(memo := self._memos.popitem()[1], Compiled):
-                memo.clear()
+        pending = [self]
+        while pending:
+            compiled = pending.pop()
+            compiled.root.graph.clear()
+            pending += compiled._nested()
+            compiled._memos.clear()
+
+    def _nested(self) -> set["Compiled"]:
+        return {memo for memo in self._memos.values() if isinstance(memo, Compiled) and memo is not self}
 
     @property
     def size_in_bytes(self) -> int:
-        nested = sum(memo.program_bytes for memo in self._memos.values() if isinstance(memo, Compiled))
+        nested = sum(memo.program_bytes for memo in self._nested())
         graph = BYTES_PER_NODE * len(self.root.graph.nodes)
         return BYTES_PER_FORMULA + 4 * len(self.source) + graph + self.program_bytes + nested
 

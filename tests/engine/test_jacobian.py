@@ -1,11 +1,17 @@
 """POST /jacobian, against Jacobians that are known in closed form."""
 
+import sys
+
 import numpy as np
 import pytest
 from scipy import special
 
 from service.calculus import precise
 from service.endpoints.jacobian import JacobianAnswer
+from service.formula.graph import Graph
+from service.formula.layout import Layout
+from service.formula.operations import OPERATIONS
+from service.kernels.compiled import Compiled
 
 T = np.array([0.0, 1.0, 2.5, 4.0])
 
@@ -88,3 +94,12 @@ def test_a_row_at_a_root_takes_only_its_own_variables_through_mpmath(service, mo
     answer = ask(service, f"[{', '.join(equations)}]", [1] * 30)
     np.testing.assert_array_equal(answer["jacobian"], 2 * np.eye(30) + np.roll(np.eye(30), 1, axis=1))
     assert max(widths) == 3
+
+
+def test_a_formula_with_a_memo_of_itself_for_each_row_is_freed():
+    x = Graph(OPERATIONS).input("x")
+    compiled = Compiled("x", x, [x], [], Layout(["x"], [()], "whole"), {})
+    for row in range(sys.getrecursionlimit()):
+        compiled.memo(row, lambda: compiled)
+    compiled.clear()
+    assert x.graph.nodes == {}

@@ -6,6 +6,8 @@ import mpmath
 import numpy as np
 import pytest
 
+from service.problem import curvature
+
 YEARS = np.arange(1960, 2021, 3)
 DAY = 1_700_000_000 + 3600 * np.arange(24)
 
@@ -23,6 +25,12 @@ DAY = 1_700_000_000 + 3600 * np.arange(24)
 )
 def test_a_run_that_is_still_on_its_way_has_not_converged(service, text, start, settings):
     assert service.descent(text, start, **settings)["status"] == "max_steps"
+
+
+@pytest.mark.parametrize(("size", "lr"), [(2, 0.01), (500, 1e-8)])
+def test_a_run_that_is_plainly_on_its_way_needs_no_curvature(service, monkeypatch, size, lr):
+    monkeypatch.delattr(curvature, "at_points")
+    assert service.descent("sum((x - 1)^2)", [3] * size, optimizer="momentum", lr=lr)["status"] == "max_steps"
 
 
 def test_a_run_far_from_the_origin_converges_once_it_arrives(service):
