@@ -43,7 +43,8 @@ def note(code: str, detail: str) -> Answer:
 def dropped_note(rows: list[int]) -> list[Answer]:
     if not rows:
         return []
-    return [note("dropped_rows", f"Rows with a gap were left out: {listed(map(str, rows))} (counting from 0).")]
+    which = f"row{'s' * (len(rows) > 1)} {listed(map(str, rows))}"
+    return [note("dropped_rows", f"Rows with a gap were left out: {which} (counting from 0).")]
 
 
 def cautions(estimates: Estimates, labels: list[str]) -> list[list[Answer]]:

@@ -140,6 +140,11 @@ def panel_shape(view: View, count: int) -> float:
     return (width * view.width - PANEL_MARGINS[0]) / (height - PANEL_MARGINS[1])
 
 
+def in_words(code: str) -> str:
+    """A status, or the code of a note."""
+    return code.replace("_", " ")
+
+
 def name_point(labels: Sequence[str], x: Array) -> str:
     """Such as "x = 1, y = 2"."""
     return ", ".join(f"{shorten(label, 16)} = {number(value)}" for label, value in zip(labels, x, strict=True))

@@ -24,6 +24,7 @@ from service.figures.chart import (
     Dots,
     Mark,
     Panel,
+    in_words,
     name_point,
     panel_shape,
 )
@@ -80,7 +81,7 @@ def _title(request: DescentRequest) -> str:
 
 def _verdict(result: DescentResult) -> str:
     request, layout, run = result.request, result.layout, result.best_run
-    text = f"{run.status} after {run.steps:,} step{'s' * (run.steps != 1)}"
+    text = f"{in_words(run.status)} after {run.steps:,} step{'s' * (run.steps != 1)}"
     if count := len(request.runs or []) or request.starts:
         text = f"Best of {count:,} {'run' if request.runs else 'start'}{'s' * (count > 1)}: {text}"
     if request.function.strip():

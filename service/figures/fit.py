@@ -14,7 +14,7 @@ from service.errors import RequestError, shorten
 from service.figures import likelihood
 from service.figures.axis import Axis, Span, number
 from service.figures.backdrop import broken_at_jumps
-from service.figures.chart import ACCENT, GREY, INK, RUN_COLOURS, Band, Chart, Dots, Line, Panel
+from service.figures.chart import ACCENT, GREY, INK, RUN_COLOURS, Band, Chart, Dots, Line, Panel, in_words
 from service.figures.scatter import MAX_DOTS, MAX_LARGE_DOTS, data_axis, data_dots, fit_heights, sample_rows
 
 CURVE_SAMPLES = 600
@@ -64,7 +64,7 @@ def _verdict(result: FitResult, shown: int) -> str:
     text += f", {rows:,} row{'s' * (rows > 1)}" + f", the first {shown} are drawn" * (shown < len(result.groups))
     notes = [*(note for group in result.groups for note in group.notes), *result.data.table.notes]
     codes = dict.fromkeys(note["code"] for note in notes)
-    return f"{text}; notes: {', '.join(codes)}" if codes else text
+    return in_words(f"{text}; notes: {', '.join(codes)}" if codes else text)
 
 
 def _parameter_lines(result: FitResult, groups: list[Group], names: list[str]) -> list[tuple[str, str]]:
@@ -78,7 +78,7 @@ def _parameter_lines(result: FitResult, groups: list[Group], names: list[str]) -
     lines = listed(groups[0], common)
     for group, name, colour in zip(groups, names, RUN_COLOURS, strict=False):
         if not common.all():
-            status = f" ({group.status})" * (group.status != "converged")
+            status = f" ({in_words(group.status)})" * (group.status != "converged")
             lines += [(name + status, colour), *listed(group, ~common)]
     return lines
 

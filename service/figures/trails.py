@@ -10,7 +10,7 @@ from service.endpoints.descent_result import DescentResult, RunRecord
 from service.endpoints.requests import DescentRequest
 from service.errors import shorten
 from service.figures.axis import number
-from service.figures.chart import GREY, MOST_NAMED_NUMBERS, RUN_COLOURS, Dots, Line, Mark
+from service.figures.chart import GREY, MOST_NAMED_NUMBERS, RUN_COLOURS, Dots, Line, Mark, in_words
 
 MOST_FAINT_RUNS = 40
 ROWS, FAINT_ROWS = 300, 30
@@ -71,7 +71,7 @@ def trails_of(result: DescentResult) -> list[Trail]:
         return sorted(trails, key=lambda trail: (trail.status != "diverged", trail.status != "oscillating"))
     counts = Counter(run.status for run in runs)
     trails = [
-        _trail(run, _STATUS_COLOURS.get(run.status, GREY), f"{run.status}: {counts[run.status]:,}", True)
+        _trail(run, _STATUS_COLOURS.get(run.status, GREY), f"{in_words(run.status)}: {counts[run.status]:,}", True)
         for run in (runs[index] for index in evenly(len(runs), MOST_FAINT_RUNS))
     ]
     return [*trails, _trail(best, RUN_COLOURS[0], f"best: {_settings(best)}")]
@@ -108,7 +108,7 @@ def _trail(run: RunRecord, colour: str, label: str, faint: bool = False) -> Trai
 def _settings(run: RunRecord) -> str:
     if run.lr is None:
         return run.optimizer
-    return f"{run.optimizer}, lr {shorten(run.lr, 30) if isinstance(run.lr, str) else number(run.lr)}"
+    return f"{run.optimizer}, rate {shorten(run.lr, 30) if isinstance(run.lr, str) else number(run.lr)}"
 
 
 def _names(request: DescentRequest, runs: list[RunRecord]) -> list[str]:
@@ -123,6 +123,6 @@ def _names(request: DescentRequest, runs: list[RunRecord]) -> list[str]:
             place = ", ".join(number(value, 3) for value in start[:MOST_NAMED_NUMBERS])
             place += ", …" * (len(start) > MOST_NAMED_NUMBERS)
             name += f" from ({place})" if len(start) > 1 else f" from {place}"
-        name += f": {run.status}"
+        name += f": {in_words(run.status)}"
         names.append(f"{name} (run {index})" if name in names else name)
     return names

@@ -122,7 +122,7 @@ def test_one_large_partial_shows_among_many(chart):
 
 def test_the_path_lies_over_contours_beside_the_value(chart):
     shown = chart("/descent", **BOWL, lr=0.1, history_every=0)
-    path, values = (labelled(panel, "gd, lr 0.1") for panel in shown.panels)
+    path, values = (labelled(panel, "gd, rate 0.1") for panel in shown.panels)
     assert shown.subtitle.startswith("converged after 100 steps")
     assert of_kind(shown.panels[0], Contours)
     assert path.x == pytest.approx(-3 * 0.8 ** np.arange(101))
@@ -140,7 +140,7 @@ def test_the_frame_holds_the_start_and_the_minimum_at_any_rate(chart, lr):
 def test_a_diverging_run_does_not_shrink_the_others(chart):
     panel = chart("/descent", **BOWL, runs=[{"lr": 0.1}, {"lr": 10}]).panels[0]
     assert panel.y.span.width < 10
-    assert {line.label for line in of_kind(panel, Line)} == {"gd, lr 0.1: converged", "gd, lr 10: diverged"}
+    assert {line.label for line in of_kind(panel, Line)} == {"gd, rate 0.1: converged", "gd, rate 10: diverged"}
 
 
 def test_the_first_step_of_a_diverging_run_does_not_flatten_the_values(chart):
@@ -208,7 +208,7 @@ def test_many_runs_are_sampled_and_counted(chart):
     panel = chart("/descent", **BOWL, runs=[{"lr": 0.3}] * 700 + [{"lr": 2}] * 300).panels[0]
     lines = of_kind(panel, Line)
     assert len(lines) < 50
-    assert {line.label for line in lines} == {"converged: 700", "diverged: 300", "best: gd, lr 0.3"}
+    assert {line.label for line in lines} == {"converged: 700", "diverged: 300", "best: gd, rate 0.3"}
 
 
 @pytest.mark.parametrize(
@@ -246,7 +246,7 @@ def test_a_model_with_another_vector_is_drawn_at_the_data(chart, model):
 @pytest.mark.parametrize(
     ("fields", "labels"),
     [
-        ({"init_x": {"a": 1, "b": 1}, "lr": 10}, {"data", "model at the start", "gd, lr 10"}),
+        ({"init_x": {"a": 1, "b": 1}, "lr": 10}, {"data", "model at the start", "gd, rate 10"}),
         ({"init_x": {"a": 1, "b": 1e6}}, {"data", "fitted by auto"}),
     ],
 )
@@ -289,7 +289,7 @@ def test_a_backdrop_past_a_limit_is_left_out_and_said_to_be(chart, monkeypatch):
     panel = chart("/descent", **BOWL, lr=0.1).panels[0]
     assert not of_kind(panel, Contours)
     assert "too costly" in of_kind(panel, Caption)[0].text
-    assert len(labelled(panel, "gd, lr 0.1").x) == 101
+    assert len(labelled(panel, "gd, rate 0.1").x) == 101
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, 1), (-1.7e308, 1.7e308), (1e9, 1e9 + 0.01), (0, 5e-324), (3, 3)])
@@ -304,5 +304,5 @@ def test_tracked_values_have_panels_as_far_as_there_is_room(chart):
     panels = chart("/descent", **request, track=track).panels
     assert [panel.y.label for panel in panels] == ["value", "value", "twice", "b"]
     assert of_kind(panels[2], Line)[0].y.tolist() == [16, 8, 4, 2]
-    assert of_kind(panels[2], Line)[0].label == "gd, lr 0.25 + 0*step"
+    assert of_kind(panels[2], Line)[0].label == "gd, rate 0.25 + 0*step"
     assert len(chart("/descent", **request, track=track, view={"height": 900}).panels) == 5

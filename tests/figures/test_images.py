@@ -94,7 +94,7 @@ def test_letters_that_the_font_lacks_are_drawn_quietly(client, caplog, name):
 
 def test_a_run_that_used_all_its_time_is_still_drawn(client):
     shown = texts(figure(client, "/descent", BOWL | {"lr": 1e-9, "step_num": 10**7, "time_limit": 0.01}))
-    assert any(text.startswith("time_limit after") for text in shown)
+    assert any(text.startswith("time limit after") for text in shown)
 
 
 @pytest.mark.parametrize("media_type", [SVG, PNG])

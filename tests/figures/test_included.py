@@ -32,7 +32,7 @@ def test_a_run_that_meets_its_time_limit_is_drawn_as_it_is_answered(client):
     fields |= {"time_limit": 0.3, "history_rows": 10, "include": ["figure"]}
     reply = client.post("/descent", json=fields, headers={"Accept": "application/x-ndjson"})
     answer = json.loads(reply.text.splitlines()[-1])
-    assert f"time_limit after {answer['steps']:,} step" in "".join(ElementTree.fromstring(answer["figure"]).itertext())
+    assert f"time limit after {answer['steps']:,} step" in "".join(ElementTree.fromstring(answer["figure"]).itertext())
 
 
 @pytest.mark.parametrize(
