@@ -2,12 +2,14 @@
 
 import json
 import math
+import os
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from service.api.page import STATIC
+from tests.page.conftest import FIREFOX
 
 PRESETS = json.loads((STATIC / "presets.json").read_text())
 
@@ -68,6 +70,15 @@ def test_the_opening_form_needs_only_a_formula_and_a_start(playground):
     playground.run(function="100*(q - 7)^2", point="0")
     assert playground.text(".status") == "converged"
     assert playground.column("Result", "Value")[1] == "7"
+
+
+def test_an_equation_is_solved_without_columns_of_zeros(playground):
+    playground.open(job="minimise", function="x^3 + x = 10", point="1")
+    assert "Put an equation or a limit in Constraints" in playground.text("#error")
+    playground.run(function="", constraints="x^3 + x = 10")
+    assert playground.table("Result") == [{"Name": "x", "Value": "2"}]
+    assert list(playground.table("History")[0]) == ["Step", "x", "Violation"]
+    assert list(playground.table("Constraints")[0]) == ["Constraint", "Active", "Slack"]
 
 
 def test_constraints_have_their_prices(playground):
@@ -132,6 +143,39 @@ def test_a_file_is_fitted_and_its_curl_line_names_it(playground, tmp_path):
     expect(playground.page.locator("#unlinked")).to_be_visible()
 
 
+@pytest.mark.skipif(FIREFOX, reason="This is how Chromium treats a changed file")
+def test_a_file_that_was_saved_again_is_asked_for_again(playground, tmp_path):
+    file = tmp_path / "a.csv"
+    file.write_text("x,y\n1,2\n2,4\n")
+    playground.open(job="fit")
+    playground.field("file").set_input_files(file)
+    playground.press("Run")
+    file.write_text("x,y\n1,3\n2,6\n3,9\n")
+    os.utime(file, (0, 1e9))
+    playground.press("Run")
+    assert "Choose it again" in playground.text("#error")
+    playground.field("file").set_input_files(file)
+    playground.press("Run")
+    assert playground.column("Parameters", "Value")[0] == "3"
+
+
+def test_a_gap_is_not_counted_as_a_number(playground):
+    playground.open(job="fit", table="x,y\n1,2\n2,4\n3,\n4,8.1")
+    assert playground.column("Columns read", "Holds") == ["4 numbers", "3 numbers, 1 missing"]
+    assert "left out: row 2 " in playground.text("#verdict")
+
+
+@pytest.mark.skipif(FIREFOX, reason="Playwright cannot grant it the clipboard")
+def test_a_paste_replaces_a_long_table(playground, page):
+    page.context.grant_permissions(["clipboard-write"])
+    playground.open(job="fit", table="t,y\n" + "".join(f"{t},{3 * t}\n" for t in range(2000)))
+    page.evaluate("navigator.clipboard.writeText('u\\tv\\r\\n1\\t2\\r\\n2\\t4')")
+    playground.field("table").press("ControlOrMeta+A")
+    playground.field("table").press("ControlOrMeta+V")
+    expect(playground.field("model")).to_have_value("v = a*u + b")
+    assert playground.field("table").input_value() == "u\tv\n1\t2\n2\t4"
+
+
 def test_every_common_model_is_accepted_beside_columns_named_like_its_parameters(playground):
     playground.open(job="fit", table="a,K,c\n" + "".join(f"{t},{t / (t + 3) + t % 2 / 50},0\n" for t in range(1, 13)))
     for name in playground.page.locator("#template option").all_text_contents()[1:]:
@@ -168,6 +212,30 @@ def test_a_value_has_digits_down_to_its_error(playground):
     data = "y = [10000003.66, 10000003.74]"
     playground.open(job="minimise", function="sum((y - m)^2)", point="0", data=data, fit="on")
     assert playground.table("Parameters")[0] == {"Name": "m", "Value": "10000003.700", "Standard error": "0.040"}
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "shown"),
+    [(-2783.4, 171, "-2780"), (3.14e17, 4.5e20, "3.1e+17"), (-0.0012, 3, "-0.0012"), (1.2345e8, 2e6, "1.235e+8")],
+)
+def test_a_value_is_rounded_to_its_error_but_never_to_zero(playground, page, value, error, shown):
+    playground.open()
+    rounded = "async (pair) => (await import('./static/table.js')).toError(...pair).text"
+    assert page.evaluate(rounded, [value, error]) == shown
+
+
+@pytest.mark.parametrize(
+    ("typed", "bounds"),
+    [
+        ("x, y >= 0", {"x": [0, None], "y": [0, None]}),
+        ("0 <= x, x <= 5", {"x": [0, 5]}),
+        ("0 <= x <= 1, y <= 5", {"x": [0, 1], "y": [None, 5]}),
+        ("0 <= x\ny <= 5", {"x": [0, None], "y": [None, 5]}),
+    ],
+)
+def test_bounds_of_several_variables(playground, typed, bounds):
+    playground.open(job="minimise", function="x^2 + y^2", point="1, 1", bounds=typed)
+    assert playground.request()["bounds"] == bounds
 
 
 def test_every_one_of_many_parameters_is_shown(playground):

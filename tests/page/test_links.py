@@ -76,6 +76,19 @@ def test_back_restores_what_a_preset_replaced(playground, page):
     assert playground.column("Result", "Value")[1] == "5"
 
 
+def test_back_restores_a_file(playground, page, tmp_path):
+    playground.open(job="fit")
+    for slope in (2, 3):
+        file = tmp_path / f"{slope}.csv"
+        file.write_text(f"x,y\n0,0\n1,{slope}\n")
+        playground.field("file").set_input_files(file)
+        playground.press("Run")
+    page.evaluate("history.back()")
+    expect(page.locator("#curl")).to_contain_text("2.csv")
+    playground.settle()
+    assert playground.column("Parameters", "Value")[0] == "2"
+
+
 def test_a_table_outlasts_the_presets_of_other_forms(playground):
     playground.open(job="fit", table="x,y\n1,2\n2,4")
     playground.press("Tangent")

@@ -91,6 +91,8 @@ def test_markup_stays_text(playground, page, field):
         ("bounds", "x + y <= 3", "is not a bound on one variable"),
         ("bounds", "0 <= x <= 0,5", "“5” is not a bound"),
         ("bounds", "0 <= x >= 1", "is not a bound"),
+        ("bounds", "-5 <= x, y <= 5", "could bound each name on both sides, or on one"),
+        ("bounds", "0 < x, y, z < pi", "could bound each name on both sides, or on one"),
         ("runs", "as above\nrate 0", "Runs to compare: Line 2. "),
         ("more", '{"tolerance": 1e999}', "too large"),
         ("more", '{"lr": 0.5}', "also given in the form"),
@@ -123,6 +125,13 @@ def test_messages_use_the_words_of_the_form(playground, page, state):
     message = " ".join(page.locator("#error, #verdict, #columns").all_text_contents())
     assert len(message) > 15
     assert not re.search(r'\b(lr|step_num|init_x|[Ss]end|curl|optimizer auto)\b|\{"', message)
+
+
+def test_a_figure_uses_the_words_of_the_form(playground):
+    playground.open(**BOWL, step_num="2", runs="as above\nrate 0.2")
+    figure = playground.download("SVG")[1].decode()
+    assert "gd, rate 0.2: max steps" in figure
+    assert "max_steps" not in figure
 
 
 def test_a_variable_that_is_named_like_a_field_keeps_its_name(playground):

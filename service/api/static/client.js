@@ -19,8 +19,12 @@ const hasFile = (request) => request.data instanceof File;
 const asPart = (value) => (typeof value === "string" || value instanceof File ? value : oneLine(value));
 const partsOf = (request) => Object.entries(request).map(([name, value]) => [name, asPart(value)]);
 
-function bodyOf(request) {
+async function bodyOf(request) {
   if (!hasFile(request)) return JSON.stringify(request);
+  // A browser will not read a file that was saved again, and fetch would report that as a fault of the network.
+  await request.data.slice(0, 1).arrayBuffer().catch(() => {
+    throw Object.assign(new Misread("The file has changed or moved. Choose it again."), { field: "table" });
+  });
   const form = new FormData();
   for (const part of partsOf(request)) form.append(...part);
   return form;
@@ -30,7 +34,7 @@ async function post({ endpoint, request, key, signal }, accept) {
   const [stray] = key.match(/[^ -~]/u) ?? [];
   if (stray) throw Object.assign(new Misread(`A key cannot hold the character ${stray}. Copy it again.`), { field: "key" });
   const headers = { Accept: accept, ...(key && { Authorization: `Bearer ${key}` }) };
-  const response = await fetch(urlOf(endpoint), { method: "POST", headers, body: bodyOf(request), signal });
+  const response = await fetch(urlOf(endpoint), { method: "POST", headers, body: await bodyOf(request), signal });
   if (response.ok) return response;
   // A proxy's refusal need not be JSON.
   const { status } = response;

@@ -52,7 +52,7 @@ function likelyPair(numeric) {
 }
 
 function describe({ name, heading, kind, rows, gaps, first, detail }) {
-  const count = rows === undefined ? "" : `${rows.toLocaleString("en")} `;
+  const count = rows === undefined ? "" : `${(rows - (gaps ?? 0)).toLocaleString("en")} `;
   const content = element("span", { title: detail ?? "" }, count, kind, gaps ? `, ${gaps} missing` : "");
   const numbers = first?.slice(0, 3).map((number) => (number === null ? "–" : format(number))).join(", ");
   return [element("span", { title: heading }, name), content, numbers ?? ""];

@@ -133,10 +133,24 @@ function boundParts(item) {
   throw new Misread(`${quoted(item)} is not a bound on one variable. ${advice}`);
 }
 
+/** The parts of each bound on a line. In `x, y >= 0`, a bare name has the bound that follows it. */
+function boundsOnLine(line) {
+  const items = (split(line) ?? [line]).filter(Boolean);
+  const bounds = items.map((item, index) => {
+    const next = NAME.test(item) && items.slice(index).find((other) => !NAME.test(other));
+    return next ? boundParts(next).with(0, item) : boundParts(item);
+  });
+  // In `-5 <= x, y <= 5`, only a comma stands between two names.
+  const names = bounds.map(([name]) => name);
+  const endsInName = (index) => !NAME.test(items[index]) && items[index].endsWith(names[index]);
+  const adjoins = (name, index) => name !== names[index] && endsInName(index) && items[index + 1].startsWith(name);
+  if (!names.slice(1).some(adjoins)) return bounds;
+  throw new Misread(`${quoted(line)} could bound each name on both sides, or on one. Give each variable its own line.`);
+}
+
 export async function readBounds(text, evaluate) {
   const bounds = new Map();
-  for (const item of (split(text, ",\n") ?? [text]).filter(Boolean)) {
-    const [name, ...sides] = boundParts(item);
+  for (const [name, ...sides] of (split(text, "\n") ?? [text]).flatMap(boundsOnLine)) {
     const ends = bounds.get(name) ?? [null, null];
     for (const [index, side] of sides.entries()) {
       if (side === undefined || [/^[-−](inf|∞)$/i, /^\+?(inf|∞)$/i][index].test(side)) continue;

@@ -16,14 +16,18 @@ const byId = (id) => document.getElementById(id);
 const callWith = (signal) => ({ key: fields.key.value.trim(), signal });
 // More holds fields of one endpoint, so each job has its own.
 const moreOf = {};
+// Chromium drops a file from an entry of its history, so the files are kept here.
+const files = new Map();
 let job;
 let running = new AbortController();
 let reading = new AbortController();
 let columnsRead;
 
-/** `method` is pushState or replaceState. The entry holds what its link cannot: a file, or a very long text. */
-function remember(method, state = readState()) {
-  const [before, now] = [history.state, state].map((one) => one && `${hashOf(one)} ${one.file?.name}`);
+/** `method` is pushState or replaceState. The entry holds what its link cannot: the key of a file, or a very long text. */
+function remember(method, { file, ...texts } = readState()) {
+  const state = { ...texts, file: file && `${file.name} ${file.size} ${file.lastModified}` };
+  if (file) files.set(state.file, file);
+  const [before, now] = [history.state, state].map((one) => one && `${hashOf(one)} ${one.file}`);
   const hash = hashOf(state);
   if (before !== now) history[method](state, "", hash.length > MAX_LINK ? hashOf({ job: state.job }) : hash);
   byId("unlinked").hidden = hash.length <= MAX_LINK && !(state.job === "fit" && state.file);
@@ -151,7 +155,10 @@ async function presetButton({ name, job, request }) {
 }
 
 // Going back or forward must add no entry, or Back could never leave the page.
-const restore = async () => start(history.state ?? (await stateOf(location.hash || presets[0].value)), "replaceState");
+async function restore() {
+  const state = history.state ?? (await stateOf(location.hash || presets[0].value));
+  start({ ...state, file: files.get(state.file) }, "replaceState");
+}
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();

@@ -18,6 +18,7 @@ const GOODNESS = {
 const flat = (point) => [isObject(point) ? Object.values(point) : point].flat(Infinity);
 const zip = (...columns) => columns[0].map((_, row) => columns.map((column) => column[row]));
 const numbered = (name, count) => Array.from({ length: count }, (_, index) => (count > 1 ? `${name} [${index}]` : name));
+const isSolving = (request) => !(request.function ?? request.model ?? request.log_likelihood)?.trim();
 export const statusWord = (status) => status.replaceAll("_", " ");
 
 function derivative({ value, derivative, tangent }, { at, order = 1 }) {
@@ -51,7 +52,7 @@ function descent(answer, request, rateButton) {
     answer.minima?.length && minima(answer, request),
     result(answer, request),
     answer.constraints && constraints([answer], request),
-    answer.history && history(answer),
+    answer.history && history(answer, request),
   ];
 }
 
@@ -62,7 +63,7 @@ function result({ variables, x, value, gradient, fit, steps, optimizer }, reques
     const note = `${fit.degrees_of_freedom} degrees of freedom.`;
     return { title: "Parameters", note, headings: ["Name", "Value", "Standard error"], rows };
   }
-  if (!request.function?.trim()) return { title: "Result", headings: ["Name", "Value"], rows: zip(variables, flat(x)) };
+  if (isSolving(request)) return { title: "Result", headings: ["Name", "Value"], rows: zip(variables, flat(x)) };
   const rows = [["Formula", value, ""], ...zip(variables, flat(x), flat(gradient).map(rough))];
   const note = `At step ${steps.toLocaleString("en")} of ${optimizer}.`;
   return { title: "Result", note, headings: ["Name", "Value", "Slope"], rows };
@@ -80,8 +81,10 @@ function runs({ runs, best, variables }, rateButton) {
 }
 
 function minima({ minima, variables }, request) {
-  const solving = !request.function?.trim();
-  const [title, word] = solving ? ["Solutions", "solution"] : request.maximize ? ["Maxima", "highest"] : ["Minima", "lowest"];
+  if (isSolving(request)) {
+    return { title: "Solutions", headings: [...variables, "Starts"], rows: minima.map(({ x, count }) => [...flat(x), count]), cards: true };
+  }
+  const [title, word] = request.maximize ? ["Maxima", "highest"] : ["Minima", "lowest"];
   // Values that differ only by rounding are shown alike.
   const tied = (number) => ({ number, text: format(minima[0].value) });
   const rows = minima.map(({ x, value, count, best }) => [best ? word : "local", ...flat(x), best ? tied(value) : value, count]);
@@ -90,28 +93,34 @@ function minima({ minima, variables }, request) {
 
 /** For each fit or run, and each row of each constraint. */
 function constraints(owners, request) {
+  // With nothing to minimise, every price is 0.
+  const priced = !isSolving(request);
   const rowsOf = ({ active, slack, multiplier }, index) =>
     zip(
       numbered(request.constraints[index], flat(slack).length),
       flat(active).map((is) => (is ? "yes" : "no")),
-      ...[slack, multiplier].map((numbers) => flat(numbers).map(rough)),
+      ...(priced ? [slack, multiplier] : [slack]).map((numbers) => flat(numbers).map(rough)),
     );
-  const note = "The price is the change of the best value for each unit added to the right side.";
-  const table = grouped(owners, ["Constraint", "Active", "Slack", "Price"], (owner) => owner.constraints?.flatMap(rowsOf));
-  return { title: "Constraints", note, cards: true, ...table };
+  const note = priced ? "The price is the change of the best value for each unit added to the right side." : "";
+  const headings = ["Constraint", "Active", "Slack", ...(priced ? ["Price"] : [])];
+  return { title: "Constraints", note, cards: true, ...grouped(owners, headings, (owner) => owner.constraints?.flatMap(rowsOf)) };
 }
 
-function history(answer) {
-  const others = ({ violation, track }) => Object.entries({ ...(violation && { Violation: violation }), ...track });
+function history(answer, request) {
+  const measures = ({ value, gradient_norm: norm, violation, track }) => [
+    ...(isSolving(request) ? [] : [["Value", value], ["Gradient norm", norm]]),
+    ...(violation ? [["Violation", violation]] : []),
+    ...Object.entries(track ?? {}),
+  ];
   const rowsOf = ({ history }, run) =>
     (history?.step ?? []).map((step, row) => [
       ...(answer.runs ? [run + 1] : []),
       step,
       ...flat(isObject(history.x) ? Object.values(history.x).map((column) => column[row]) : history.x[row]),
-      ...[history.value, history.gradient_norm, ...others(history).map(([, column]) => column)].map((column) => column[row]),
+      ...measures(history).map(([, column]) => column[row]),
     ]);
   const all = answer.runs ?? [answer];
-  const names = [...answer.variables, "Value", "Gradient norm", ...others(answer.history).map(([name]) => name)];
+  const names = [...answer.variables, ...measures(answer.history).map(([name]) => name)];
   const [rows, count] = [all.flatMap(rowsOf), all.reduce((sum, run) => sum + run.steps + 1, 0)];
   const note = rows.length < count ? `${rows.length.toLocaleString("en")} of ${count.toLocaleString("en")} rows.` : "";
   return { title: "History", note, headings: [...(answer.runs ? ["Run"] : []), "Step", ...names], rows };

@@ -21,15 +21,16 @@ export function format(number, digits = DIGITS) {
 
 export const rough = (number) => (typeof number === "number" ? { number, text: format(number, 6) } : number);
 
-/** A number down to the second digit of its error. */
+/** A number down to the second digit of its error. One far below its error keeps two digits, and is not shown as 0. */
 export function toError(number, error) {
   if (typeof number !== "number" || !(error > 0)) return number;
   const exponent = (value, digits) => Number(value.toExponential(digits).split("e")[1]);
   const last = exponent(error, 1) - 1;
   const digits = exponent(number) - last + 1;
   if (digits > 15) return { number, text: format(number, 15) };
+  if (digits < 1) return { number, text: format(number, 2) };
   if (last <= 0 && last > -9) return { number, text: number.toFixed(-last) };
-  return { number, text: digits > 0 ? number.toExponential(digits - 1) : "0" };
+  return { number, text: Math.abs(number) < 1e6 && last > 0 ? format(number, digits) : number.toExponential(digits - 1) };
 }
 
 function shown(cell) {

@@ -6,6 +6,8 @@ const PHRASES = [
   [/([Uu])se optimizer auto,? with no lr/, "$1se the form “Minimise or solve”"],
   [/Send either at, .*/, "Enter a point."],
   [/Send either a model, .*/, "Choose a model, or write one such as y = a*x + b."],
+  [/(Compare with ==\. )?An equation or a limit goes .*/, "Put an equation or a limit in Constraints, on the form “Minimise or solve”. With Formula empty, it is solved."],
+  [/Send each constraint as a text of its own/, "Put each constraint on its own line"],
   [/^function is required/, "A formula is required"],
   [/^init_x is required: .*/, "Enter a start."],
   [/^starts are spread/, "The starts of a search are spread"],
