@@ -83,7 +83,7 @@ class Parser(Cursor):
 
     def starts_factor(self) -> bool:
         if self.token.text in FOREIGN_WORDS and self.token.text not in self.scope:
-            self.fail(remedies.for_foreign_word(self.token.text), self.token)
+            self.fail(remedies.for_foreign_word(self.token.text, self.text.kind), self.token)
         return self.token.kind in ("name", "library", "(", "{", "[")
 
     def signed(self) -> Node:

@@ -8,6 +8,7 @@ from itertools import islice
 from service.errors import shorten
 from service.formula.functions import FUNCTIONS
 from service.formula.lexer import UNREADABLE
+from service.formula.texts import Kind
 
 MAX_LISTED_NAMES = 20
 TO_STATE_AN_EQUATION = (
@@ -95,8 +96,14 @@ _WRITTEN_OTHERWISE = {
 _LETTER_WITH_NUMBER = re.compile(r"[^\W\d_](?:_?[0-9]+)?")
 
 
-def for_foreign(sign: str, written: str) -> str:
-    remedy = FOR_FOREIGN.get(sign) if written != UNREADABLE else None
+def _for_and(kind: Kind) -> str:
+    if kind == "relation":
+        return 'Send each constraint as a text of its own: ["x <= 1", "y <= 1"]. Inside one, multiply conditions.'
+    return FOR_FOREIGN["&"]
+
+
+def for_foreign(sign: str, written: str, kind: Kind) -> str:
+    remedy = (FOR_FOREIGN | {"&": _for_and(kind)}).get(sign) if written != UNREADABLE else None
     return f"{shorten(written)!r} has no meaning in a formula. {remedy or 'Remove it.'}"
 
 
@@ -105,8 +112,8 @@ def for_command(word: str) -> str:
     return f"\\{shorten(word)} is not among the LaTeX commands that are read. {remedy or 'Write it as in a program.'}"
 
 
-def for_foreign_word(word: str) -> str:
-    remedy = {"and": FOR_FOREIGN["&"], "or": "Write or(a, b).", "mod": "Write x - n*floor(x/n)."}
+def for_foreign_word(word: str, kind: Kind) -> str:
+    remedy = {"and": _for_and(kind), "or": "Write or(a, b).", "mod": "Write x - n*floor(x/n)."}
     return f"A formula has no {word!r} here. {remedy.get(word, 'Write where(condition, a, b), or sum over an array.')}"
 
 

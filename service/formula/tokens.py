@@ -47,17 +47,16 @@ def _tokenize(text: Text, known: Collection[str]) -> list[Token]:
         elif spreadsheet.is_spreadsheet(tokens):
             tokens = spreadsheet.respell(tokens)
         tokens = bars.respell(tokens)
-        _check(tokens, text.source)
+        _check(tokens, text)
     return tokens
 
 
-def _check(tokens: list[Token], source: str) -> None:
+def _check(tokens: list[Token], text: Text) -> None:
     depth = 0
     for token in tokens:
         if token.kind in ("foreign", "cell"):
-            raise RequestError(
-                "syntax", remedies.for_foreign(token.text, source[token.start : token.stop]), position=token.start
-            )
+            detail = remedies.for_foreign(token.text, text.source[token.start : token.stop], text.kind)
+            raise RequestError("syntax", detail, position=token.start)
         if token.kind in NESTING:
             depth += NESTING[token.kind]
             enforce("max_nesting", depth, "/function", "Name the inner parts: u = ...; f(u).", token.start)
