@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from time import monotonic, thread_time
 from typing import TypeVar
@@ -98,6 +98,12 @@ def overtime(seconds: float = OVERTIME_SECONDS) -> Iterator[None]:
         yield
     finally:
         budget.overtime = before
+
+
+def closing() -> AbstractContextManager[None]:
+    """Overtime that counts from now, since a factorisation cannot be interrupted and may have used up the usual."""
+    late = -remaining()
+    return overtime(OVERTIME_SECONDS + (late if 0 < late < math.inf else 0.0))
 
 
 @contextmanager

@@ -110,14 +110,14 @@ def _add_constraints(result: DescentResult, problem: Problem, runs: list[Run]) -
     result.constraints = rows = problem.constraints
     if not rows:
         return
-    for record, run in zip(result.runs, runs, strict=True):
-        with budget.overtime():
+    with budget.closing():
+        for record, run in zip(result.runs, runs, strict=True):
             record.constraints = constraints.as_json(rows, run.x, run.outcome, problem.objective.sign)
             record.violation = rows.violation(run.history.x.T) if run.history else None
-        if run.outcome and run.ending.status == "infeasible":
-            record.message += " " + constraints.conflict(
-                rows, result.request.constraints, problem.bounds, run.x, run.outcome
-            )
+            if run.outcome and run.ending.status == "infeasible":
+                record.message += " " + constraints.conflict(
+                    rows, result.request.constraints, problem.bounds, run.x, run.outcome
+                )
 
 
 def _check_starts(request: DescentRequest, problem: Problem, setups: list[Setup]) -> None:

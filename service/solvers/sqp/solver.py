@@ -31,7 +31,7 @@ def minimise(
     if solver.evidence and stop == Stop.REST:
         run.outcome = solver.evidence.outcome
     if problem.constraints and not (run.outcome and not run.outcome.unmet.any()):
-        with budget.overtime():
+        with budget.closing():
             run.violation = float(np.nan_to_num(problem.constraints.violation(run.x), nan=np.inf))
     return run
 
