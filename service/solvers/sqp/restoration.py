@@ -19,6 +19,10 @@ MAX_STEPS, STEPS_PER_SCALING = 400, 20
 NEARLY_ZERO = 1e-9
 # The steps end when this many together have lowered the squares by less than this fraction.
 PATIENCE, LEAST_GAIN = 20, 0.01
+# Where they end short of a system's root, this many undamped steps are tried, up to this many lengths away.
+NEWTON_STEPS, NEWTON_REACH = 30, 1e3
+# Steps shrink below this many lengths towards a root, but not along a tail.
+LAST_NEWTON_STEP = 1e-3
 
 
 def restored(program: Program, x: Array, lengths: Array) -> Sample:
@@ -29,6 +33,8 @@ def restored(program: Program, x: Array, lengths: Array) -> Sample:
         (sample,) = deque(_steps(rows, sample, lengths), 1) or [sample]
         zeroed = rows.sample(np.where(np.abs(sample.x) < NEARLY_ZERO * lengths, 0.0, sample.x))
         sample = zeroed if (zeroed.violations <= sample.violations).all() else sample
+        if rows.equal.sum() > 1 and not rows.is_linearly_constrained and not is_feasible(rows, sample):
+            sample = _by_newton(rows, sample, lengths) or _by_newton(rows, first, lengths) or sample
     found = program.sample(sample.x)
     if found.is_finite or not program.sample(x).is_finite:
         return found
@@ -75,6 +81,22 @@ def _steps(program: Program, sample: Sample, lengths: Array, domain: Program | N
         damping = max(damping * (0.2 if gain > 0.75 * predicted else 1 if gain > 0.25 * predicted else 2), MIN_DAMPING)
         sample = trial
         yield sample
+
+
+def _by_newton(program: Program, sample: Sample, lengths: Array) -> Sample | None:
+    """A root, by full steps. They may climb, so they cut across valleys in which damped ones are caught."""
+    start, length = sample.x, np.inf
+    for _ in range(NEWTON_STEPS):
+        at = Linearisation.at(program, sample)
+        if not (sample.is_finite and at.is_finite) or (np.abs(sample.x - start) > NEWTON_REACH * lengths).any():
+            break
+        if kkt.standing(program, at).is_feasible:
+            return sample if length < LAST_NEWTON_STEP else None
+        units, involved = Units.of(program, at, lengths), program.equal | (sample.rows > 0)
+        rows, jacobian = (sample.rows / units.rows)[involved], units.jacobian(at.jacobian)[involved]
+        move = _step(program, sample.x, rows, jacobian, MIN_DAMPING)
+        sample, length = program.sample(sample.x + move * lengths), np.abs(move).max()
+    return None
 
 
 def _step(program: Program, x: Array, rows: Array, jacobian: Matrix, damping: float) -> Array:
