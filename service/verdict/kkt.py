@@ -40,6 +40,8 @@ MAX_DECOMPOSED = 1000
 EQUILIBRATIONS = 4
 # A function has saturated if it stays level over these multiples of a slight move.
 LADDER = np.array([1, 1e2, 1e4])
+# Multipliers mean nothing if rounding could change them by this share.
+UPSET = 0.1
 
 
 @dataclass
@@ -52,6 +54,7 @@ class Evidence:
     is_stationary: bool = False
     is_on_bound: bool = False
     is_proven: bool = False  # by curvature or convexity, so that no search nearby is needed
+    is_singular: bool = False  # the multipliers are an effect of rounding, and the exact point has none
     is_level: bool = False  # in a variable that the function reads, as where it has underflowed
     is_asymptotic: bool = False  # the unmet rows hold, but only by rounding
     downhill: tuple[Array, ...] = ()  # moves along the constraints that curve down
@@ -72,7 +75,7 @@ class Evidence:
 
     @property
     def outcome(self) -> Outcome:
-        own, is_priced = slice(self.program.own_count), self.is_minimum and self.is_stationary
+        own, is_priced = slice(self.program.own_count), self.is_minimum and self.is_stationary and not self.is_singular
         return Outcome(self.active[own], self.unmet[own], self.multipliers[own] if is_priced else None)
 
 
@@ -148,9 +151,27 @@ def examine(program: Program, at: Linearisation, multipliers: Array, lengths: Ar
     binding = program.equal | (np.abs(multipliers) > blur * (STATIONARY / NEGLIGIBLE))
     normals = units.jacobian(at.jacobian)[binding]
     _test_curvature(evidence, units, units.hessian(hessian), normals, ~held, units.gradient(slopes))
+    if _is_singular(program, at, multipliers, hessian, units, ~held):
+        evidence.is_singular = True
+        evidence.downhill += (-units.gradient(at.gradient) * units.variables,)
     if not evidence.is_proven:
         evidence.is_level = _is_level(program, at, hessian, normals, ~held, units)
     return evidence
+
+
+def _is_singular(
+    program: Program, at: Linearisation, multipliers: Array, hessian: Matrix, units: Units, free: Array
+) -> bool:
+    """Whether moves that rounding hides would upset the multipliers, as where two circles touch or two lines cross."""
+    x, scaled = at.sample.x, multipliers * units.rows / units.function
+    binding = np.abs(scaled) > STATIONARY * np.abs(scaled).max(initial=0.0)
+    if program.is_linearly_constrained or program.size > MAX_DECOMPOSED or not binding.any():
+        return False
+    inverse = np.linalg.pinv(matrices.dense(units.jacobian(at.jacobian)[binding]) * free, RESOLUTION)
+    noise = (np.abs(at.sample.rows) + SIGNIFICANT * program.rounding_errors(x)[1]) / units.rows
+    moves = np.abs(inverse @ (np.sign(scaled) * noise)[binding]) + RESOLUTION * np.abs(x) / units.variables
+    bends = units.hessian(hessian - program.hessian(x, 0 * multipliers))
+    return bool(((abs(bends) @ moves) @ np.abs(inverse)).max() > UPSET * np.abs(scaled).max())
 
 
 def _past_fading_curvature(

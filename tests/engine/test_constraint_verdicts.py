@@ -1,11 +1,15 @@
 """Points that look like constrained minima, roots or conflicts, and are not."""
 
 import math
+import time
 
 import numpy as np
 import pytest
 from pytest import approx
 from scipy import optimize
+
+from service import budget
+from service.solvers.sqp import quadratic
 
 ORIGIN = {"x": 0, "y": 0}
 
@@ -154,3 +158,52 @@ def test_a_variable_whose_factor_is_zero_has_not_saturated(solve):
 def test_a_chain_is_priced_by_its_outer_side_alone(solve, chain):
     below, at, above = (solve("(x - 2)^2 + (y - 2)^2", [chain.format(side)], ORIGIN) for side in (0.9, 1, 1.1))
     assert at["constraints"][0]["multiplier"] == approx((above["value"] - below["value"]) / 0.2)
+
+
+@pytest.mark.parametrize("start", [(-2, -2), (-1, -3), (1, 1)])
+def test_a_crossing_within_rounding_is_no_minimum_if_the_other_branch_falls(solve, start):
+    u = "(x - 1.7e9)"
+    answer = solve(f"exp{u} - {u} + exp(-v)", [f"{u}*v == 0"], {"x": 1.7e9 + start[0], "v": start[1]})
+    assert answer["status"] != "converged"
+    assert answer["value"] < 1.999
+
+
+@pytest.mark.parametrize("start", [ORIGIN, {"x": -2, "y": -2}, {"x": 1.2, "y": 0.2}])
+def test_circles_that_touch_have_no_multipliers(solve, start):
+    answer = solve("y", ["(x - 1)^2 + y^2 <= 1", "(x + 1)^2 + y^2 <= 1"], start)
+    assert (answer["status"], answer["value"]) == ("converged", approx(0, abs=1e-6))
+    assert [each["multiplier"] for each in answer["constraints"]] == [None, None]
+
+
+def test_circles_that_barely_overlap_keep_their_large_multipliers(solve):
+    answer = solve("y", ["(x - 0.99999)^2 + y^2 <= 1", "(x + 0.99999)^2 + y^2 <= 1"], {"x": 1, "y": 1})
+    depth = math.sqrt(1 - 0.99999**2)
+    assert [each["multiplier"] for each in answer["constraints"]] == approx([-1 / (4 * depth)] * 2, rel=1e-5)
+
+
+def test_numbers_are_found_from_their_power_sums_along_a_narrow_curved_valley(solve):
+    roots = np.arange(1, 11) / 10
+    equations = [f"(sum(x^{power}) - {np.sum(roots**power)})^2 = 0" for power in range(1, 11)]
+    answer = solve(None, [*equations, "diff(x) >= 0"], {"x": (roots - 0.1).tolist()})
+    assert answer["status"] == "converged"
+    assert answer["x"]["x"] == approx(roots, abs=1e-4)
+
+
+@pytest.mark.parametrize("word", ["and", "&", "&&"])
+def test_joined_constraints_are_told_to_come_apart(service, word):
+    error = service.refusal("/descent", "x + y", init_x=ORIGIN, constraints=[f"x <= 1 {word} y <= 1"])
+    assert "a text of its own" in error["detail"]
+
+
+def test_a_factorisation_that_outlasts_the_overtime_still_ends_in_an_answer(solve, monkeypatch):
+    late, factorise = [0.0], quadratic.solve
+
+    def slowly(*args, **options):
+        late[0] += 5
+        return factorise(*args, **options)
+
+    monkeypatch.setattr(quadratic, "solve", slowly)
+    monkeypatch.setattr(budget, "monotonic", lambda: time.monotonic() + late[0])
+    answer = solve("sum(sin(x))", ["x @ x <= 9"], {"x": [0.1] * 300}, time_limit=3, history_every=1)
+    assert answer["status"] == "time_limit"
+    assert answer["constraints"][0]["slack"] == approx(6)

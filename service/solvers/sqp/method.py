@@ -79,7 +79,9 @@ def _settle(descent: Descent, rounds: int) -> Steps:
                 evidence = _examine(descent, descent.at)
             failures += not evidence.is_feasible
         last_feasible = descent.at if evidence.is_feasible else last_feasible
-        if evidence.is_minimum and (lower := nearby.plainly_lower(descent)):
+        if evidence.is_minimum and (
+            lower := nearby.plainly_lower(descent) or nearby.past_singularity(descent, evidence)
+        ):
             yield descent.move_to(lower)
             continue
         is_resting = evidence.is_stationary or (is_stagnant and idle >= 2)

@@ -80,6 +80,15 @@ def _lengths(descent: Descent) -> Array:
     return np.where(is_zero, np.maximum(known, descent.first_lengths), known)
 
 
+def past_singularity(descent: Descent, evidence: Evidence) -> Sample | None:
+    """Multipliers that come of rounding prove nothing. A point nearby that is lower by more than that rounding."""
+    if not (evidence.is_singular and evidence.is_proven and (found := lower_point(descent, evidence))):
+        return None
+    here, terms = descent.at.sample, descent.at.magnitudes[1]
+    blur = here.violations + FEASIBLE * terms + descent.program.rounding_errors(here.x)[1]
+    return found if found.value < here.value - SIGNIFICANT * np.abs(descent.multipliers) @ blur else None
+
+
 def plainly_lower(descent: Descent) -> Sample | None:
     """A point straight downhill that breaks no row. A saturated one, such as tanh(x) <= 1, only seems to bind."""
     program, at, own = descent.program, descent.at, descent.program.own_size
