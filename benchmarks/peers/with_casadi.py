@@ -13,14 +13,14 @@ from benchmarks.peers.update_rules import RULES
 
 FUNCTIONS = vocabulary(casadi) | {"sum": casadi.sum1}
 # Scalar graphs run faster, but their size grows with the number of variables; matrix graphs' does not.
-MOST_SCALAR_VARIABLES = 100
+MAX_SCALAR_VARIABLES = 100
 STATE_ONLY, POINT_ONLY, STATE_AND_POINT = slice(1), slice(1, None), slice(None)
 
 
 @lru_cache
 def _step(text: str, layout: Layout, optimizer: str) -> tuple[list, list]:
     """From a state and a rate to the next state, then the present x, value and gradient."""
-    symbols, rule = casadi.SX if layout.size <= MOST_SCALAR_VARIABLES else casadi.MX, RULES[optimizer]
+    symbols, rule = casadi.SX if layout.size <= MAX_SCALAR_VARIABLES else casadi.MX, RULES[optimizer]
     state = [symbols.sym("state", layout.size) for _ in range(1 + rule.memories)]
     x, rate = state[0], symbols.sym("rate")
     value = compile_formula(text, FUNCTIONS)(layout.split(x))

@@ -8,10 +8,10 @@ from service.endpoints.answers import Answer
 from service.errors import shorten
 from service.kernels.objective import Objective
 
-MOST_NOTES = 1000
+MAX_NOTES = 1000
 # Naming the sub-expression takes an evaluation of its own.
-MOST_DIAGNOSED = 20
-MOST_LABELS = 5
+MAX_DIAGNOSED = 20
+MAX_LABELS = 5
 
 _REASONS = {
     Outcome.CORNER: "does not exist: the slope differs on the two sides of a corner",
@@ -25,21 +25,21 @@ def missing_notes(objective: Objective, x: Array, values: Array, outcomes: Array
     """`outcomes` has a row for each of the point's numbers."""
     notes: list[Answer] = []
     points = np.flatnonzero(np.isnan(values) | outcomes.any(axis=0)).tolist()
-    for point in points[:MOST_NOTES]:
+    for point in points[:MAX_NOTES]:
         index = {"index": point} if many else {}
         if np.isnan(values[point]):
-            fault = objective.fault(x[:, point]) if len(notes) < MOST_DIAGNOSED else None
+            fault = objective.fault(x[:, point]) if len(notes) < MAX_DIAGNOSED else None
             code = "overflow" if fault and fault.overflow else "undefined"
             detail = f"At this point, {fault.description}." if fault else "The function has no finite value here."
             notes.append({"code": code, "detail": detail, **index})
             continue
         for outcome, reason in _REASONS.items():
             if rows := np.flatnonzero(outcomes[:, point] == outcome).tolist():
-                labels = [shorten(objective.compiled.layout.label(row)) for row in rows[:MOST_LABELS]]
-                named = ", ".join(labels) + (f" and {len(rows) - len(labels)} more" if rows[MOST_LABELS:] else "")
+                labels = [shorten(objective.compiled.layout.label(row)) for row in rows[:MAX_LABELS]]
+                named = ", ".join(labels) + (f" and {len(rows) - len(labels)} more" if rows[MAX_LABELS:] else "")
                 notes.append({"code": outcome.name.lower(), "detail": f"The derivative by {named} {reason}.", **index})
-    if points[MOST_NOTES:]:
-        notes.append({"code": "more_notes", "detail": f"{len(points) - MOST_NOTES:,} more points have a null."})
+    if points[MAX_NOTES:]:
+        notes.append({"code": "more_notes", "detail": f"{len(points) - MAX_NOTES:,} more points have a null."})
     return notes
 
 

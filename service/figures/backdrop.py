@@ -15,7 +15,7 @@ from service.figures.sampler import Sampler
 CURVE_SAMPLES = 801
 GRID_SAMPLES = 161**2
 LEVELS = 13
-MOST_CROSSINGS = 40_000
+MAX_CROSSINGS = 40_000
 UNDEFINED, VEIL = "#d9d4cc", "#ffffffb8"
 
 
@@ -91,7 +91,7 @@ def calmed(heights: Array, levels: Array) -> Array:
     """Fewer samples of a function that ripples faster than the grid, whose contours would take megabytes."""
     while True:
         bands = np.searchsorted(levels, heights)
-        if sum(np.abs(np.diff(bands, axis=axis)).sum() for axis in (0, 1)) <= MOST_CROSSINGS:
+        if sum(np.abs(np.diff(bands, axis=axis)).sum() for axis in (0, 1)) <= MAX_CROSSINGS:
             return heights
         heights = heights[::2, ::2]
 

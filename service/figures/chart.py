@@ -17,7 +17,7 @@ ACCENT = RUN_COLOURS[0]
 # Pixels: round a panel for its ticks and labels, and above and below all panels for the title and the legend.
 PANEL_MARGINS, TITLE_HEIGHT, LEGEND_ROW = (88, 58), 64, 22
 FIRST_SHARE, UPPER_SHARE = 0.58, 0.68
-MOST_NAMED_NUMBERS = 3
+MAX_NAMED_NUMBERS = 3
 
 
 @dataclass

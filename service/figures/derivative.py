@@ -12,17 +12,17 @@ from service.figures.chart import ACCENT, Chart, Dots, Line, Panel, name_point
 from service.figures.sampler import Sampler
 from service.figures.trails import evenly
 
-MOST_TANGENTS = 8
-MOST_POINTS = 800
-MOST_DOTS = 60
+MAX_TANGENTS = 8
+MAX_POINTS = 800
+MAX_DOTS = 60
 
 
 def chart(result: DerivativeResult, view: View) -> Chart:
     request, sampler, total = result.request, Sampler(result.objective), len(result.at)
     name = result.objective.compiled.layout.label(0)
-    shown = np.argsort(result.at)[evenly(total, MOST_POINTS)]
+    shown = np.argsort(result.at)[evenly(total, MAX_POINTS)]
     at, values, slopes, derivatives = np.array([result.at, result.values, result.slopes, result.derivatives])[:, shown]
-    few = len(at) <= MOST_TANGENTS
+    few = len(at) <= MAX_TANGENTS
     extent = at if at[0] < at[-1] else framing.surroundings(sampler, at[:1], np.ones(1))
     x = Span.holding(extent, 0.25 if few and extent is at else 0.02)
     panel = curve_panel(sampler, x, name, np.array([at, values]), values if few else values[:0], view)
@@ -33,7 +33,7 @@ def chart(result: DerivativeResult, view: View) -> Chart:
             if np.isfinite(slope):
                 ends = np.array([-half_length, half_length])
                 panel.marks.append(Line(place + ends, value + slope * ends, ACCENT, "tangent"))
-    if len(at) <= MOST_DOTS:
+    if len(at) <= MAX_DOTS:
         panel.marks.append(Dots(at, values, ACCENT, size=9 if few else 5))
     if total > 1:
         panels = [panel] if few else [panel, _derivative_panel(panel.x, at, derivatives, what)]
@@ -46,6 +46,6 @@ def chart(result: DerivativeResult, view: View) -> Chart:
 
 def _derivative_panel(x: Axis, at: Array, derivatives: Array, what: str) -> Panel:
     y = framing.heights(derivatives, derivatives[:0])
-    if len(at) <= MOST_DOTS:
+    if len(at) <= MAX_DOTS:
         return Panel(x, Axis(y, what), [Dots(at, derivatives, ACCENT, what, 5)])
     return Panel(x, Axis(y, what), [Line(*broken_at_jumps(at, derivatives, y), ACCENT, what)])

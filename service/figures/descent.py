@@ -17,7 +17,7 @@ from service.figures.chart import (
     GOLD,
     GREY,
     INK,
-    MOST_NAMED_NUMBERS,
+    MAX_NAMED_NUMBERS,
     TITLE_HEIGHT,
     Caption,
     Chart,
@@ -86,7 +86,7 @@ def _verdict(result: DescentResult) -> str:
         text = f"Best of {count:,} {'run' if request.runs else 'start'}{'s' * (count > 1)}: {text}"
     if request.function.strip():
         text += f", value {number(run.value)}"
-    if layout.size <= MOST_NAMED_NUMBERS:
+    if layout.size <= MAX_NAMED_NUMBERS:
         text += f" at {name_point(layout.labels(), run.x)}"
     return text
 

@@ -21,7 +21,7 @@ from service.kernels.evaluator import Evaluator
 from service.kernels.objective import Objective
 
 CURVE_SAMPLES = 300
-MOST_TERMS = 200
+MAX_TERMS = 200
 
 
 @dataclass
@@ -124,7 +124,7 @@ def _signed_terms(node: Node) -> list[tuple[Node, int]]:
     pending = [(node, 1)]
     while pending:
         node, sign = pending.pop()
-        if node.op in ("add", "sub") and len(terms) + len(pending) < MOST_TERMS:
+        if node.op in ("add", "sub") and len(terms) + len(pending) < MAX_TERMS:
             pending += [(node.args[1], sign if node.op == "add" else -sign), (node.args[0], sign)]
         else:
             terms.append((node, sign))

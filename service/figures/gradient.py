@@ -16,16 +16,16 @@ from service.figures.sampler import Sampler
 from service.figures.trails import evenly
 from service.formula.layout import Layout
 
-MOST_ARROWS, PIXELS_PER_ARROW = 400, 2200
-MOST_POINTS = 400
-MOST_BARS = 300
+MAX_ARROWS, PIXELS_PER_ARROW = 400, 2200
+MAX_POINTS = 400
+MAX_BARS = 300
 # Pixels that a bar needs for its number.
 CAPTION_ROOM = 85
 
 
 def chart(result: GradientResult, view: View) -> Chart:
     request, layout, points, values = result.request, result.layout, result.points, result.values
-    shown = evenly(len(points), MOST_POINTS) if layout.size == 2 else [int(np.isfinite(values).argmax())]
+    shown = evenly(len(points), MAX_POINTS) if layout.size == 2 else [int(np.isfinite(values).argmax())]
     x, slopes = points[shown], result.gradients[shown]
     subtitle = f"value {number(values[shown[0]])}"
     if layout.size != 2:
@@ -45,7 +45,7 @@ def _field(sampler: Sampler, layout: Layout, x: Array, slopes: Array, view: View
         extent = framing.surroundings(sampler, x[0], slopes[0])
     shape = panel_shape(view, 1)
     panel = contour_panel(sampler, extent, layout.labels(), view, shape)
-    wanted = min(MOST_ARROWS, int(view.width * view.height / PIXELS_PER_ARROW))
+    wanted = min(MAX_ARROWS, int(view.width * view.height / PIXELS_PER_ARROW))
     # A gradient costs about four values.
     rows = max(3, round(math.sqrt(sampler.affordable(4 * wanted) / 4 / shape)))
     columns = max(3, round(rows * shape))
@@ -65,14 +65,14 @@ def _field(sampler: Sampler, layout: Layout, x: Array, slopes: Array, view: View
 
 
 def _bars(layout: Layout, slopes: Array, view: View) -> Panel:
-    """Past `MOST_BARS`, a bar covers the range of several neighbours."""
+    """Past `MAX_BARS`, a bar covers the range of several neighbours."""
     count = len(slopes)
-    edges = np.linspace(0, count, min(count, MOST_BARS) + 1).astype(int)
+    edges = np.linspace(0, count, min(count, MAX_BARS) + 1).astype(int)
     missing = ~np.isfinite(slopes)
     known = np.where(missing, 0, slopes)
     bottom = np.minimum(np.minimum.reduceat(known, edges[:-1]), 0)
     top = np.maximum(np.maximum.reduceat(known, edges[:-1]), 0)
-    gap = 0.15 if count <= MOST_BARS / 3 else 0
+    gap = 0.15 if count <= MAX_BARS / 3 else 0
     left, right = edges[:-1] - 0.5 + gap, edges[1:] - 0.5 - gap
 
     def name_of(position: int) -> str:

@@ -12,7 +12,7 @@ from service.figures.trails import Trail, framed
 
 # Numbers that differ by more than this factor are shown by their exponents.
 WIDE_RANGE = 300
-MOST_DOTTED_STEPS = 40
+MAX_DOTTED_STEPS = 40
 # A run that changed its value and its slope by less than these fractions is drawn level: magnified, it would look
 # like a good descent. The value alone cannot tell, since a constant in the formula makes any gain a small fraction.
 CRAWL, SAME_SLOPE = 1e-5, 0.01
@@ -32,7 +32,7 @@ def progress_panel(trails: list[Trail], label: str, read: Callable[[Trail], Arra
     panel = Panel(Axis(steps, "step" if stride == 1 else f"step (1 in {stride:,} kept)", "whole"), y)
     for trail in trails:
         heights = place(read(trail))
-        panel.marks += trail.marks(trail.step, heights, 2, len(trail.step) <= MOST_DOTTED_STEPS)
+        panel.marks += trail.marks(trail.step, heights, 2, len(trail.step) <= MAX_DOTTED_STEPS)
         if not trail.faint:
             panel.marks.append(Dots(trail.step[-1:], heights[-1:], trail.colour, size=6))
     return panel

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 # Element-operations in one batch of samples: roughly a tenth of a second.
 WORK_PER_BATCH = 40_000_000
-FEWEST_SAMPLES = 64
+MIN_SAMPLES = 64
 
 
 class Sampler:
@@ -41,7 +41,7 @@ class Sampler:
         if self.constraints:
             # The rows are all held at once, so they count for more than their arithmetic.
             work += sum(node.size for node in walk(self.constraints.nodes)) + 10 * self.constraints.count
-        return min(wanted, max(FEWEST_SAMPLES, WORK_PER_BATCH // work))
+        return min(wanted, max(MIN_SAMPLES, WORK_PER_BATCH // work))
 
     def values(self, points: Array) -> Array:
         def evaluate(objective: Objective) -> Array:

@@ -10,11 +10,11 @@ from service.endpoints.descent_result import DescentResult, RunRecord
 from service.endpoints.requests import DescentRequest
 from service.errors import shorten
 from service.figures.axis import number
-from service.figures.chart import GREY, MOST_NAMED_NUMBERS, RUN_COLOURS, Dots, Line, Mark, in_words
+from service.figures.chart import GREY, MAX_NAMED_NUMBERS, RUN_COLOURS, Dots, Line, Mark, in_words
 
-MOST_FAINT_RUNS = 40
+MAX_FAINT_RUNS = 40
 ROWS, FAINT_ROWS = 300, 30
-MOST_DOTS = 300
+MAX_DOTS = 300
 # A step this many times the first has left the part of a diverging run that is worth seeing.
 RUNAWAY = 4
 _STATUS_COLOURS = {"converged": RUN_COLOURS[2], "max_steps": RUN_COLOURS[1], "diverged": RUN_COLOURS[3]}
@@ -37,7 +37,7 @@ class Trail:
         if self.faint:
             return [Line(x, y, self.colour + "70", self.label, 1)]
         line = Line(x, y, self.colour, self.label, width)
-        return [line, Dots(x[:MOST_DOTS], y[:MOST_DOTS], self.colour)] if dots else [line]
+        return [line, Dots(x[:MAX_DOTS], y[:MAX_DOTS], self.colour)] if dots else [line]
 
     @property
     def stride(self) -> int:
@@ -72,7 +72,7 @@ def trails_of(result: DescentResult) -> list[Trail]:
     counts = Counter(run.status for run in runs)
     trails = [
         _trail(run, _STATUS_COLOURS.get(run.status, GREY), f"{in_words(run.status)}: {counts[run.status]:,}", True)
-        for run in (runs[index] for index in evenly(len(runs), MOST_FAINT_RUNS))
+        for run in (runs[index] for index in evenly(len(runs), MAX_FAINT_RUNS))
     ]
     return [*trails, _trail(best, RUN_COLOURS[0], f"best: {_settings(best)}")]
 
@@ -120,8 +120,8 @@ def _names(request: DescentRequest, runs: list[RunRecord]) -> list[str]:
         options = own.options.model_dump(exclude_none=True) if own.options else {}
         name = ", ".join([_settings(run), *(f"{option} {number(value)}" for option, value in options.items())])
         if starts_differ:
-            place = ", ".join(number(value, 3) for value in start[:MOST_NAMED_NUMBERS])
-            place += ", …" * (len(start) > MOST_NAMED_NUMBERS)
+            place = ", ".join(number(value, 3) for value in start[:MAX_NAMED_NUMBERS])
+            place += ", …" * (len(start) > MAX_NAMED_NUMBERS)
             name += f" from ({place})" if len(start) > 1 else f" from {place}"
         name += f": {in_words(run.status)}"
         names.append(f"{name} (run {index})" if name in names else name)

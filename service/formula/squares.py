@@ -7,7 +7,7 @@ from service.formula.graph import Node, walk
 from service.formula.structure import broadcast
 
 # Shared terms are listed once for each use, which could otherwise grow exponentially.
-MOST_TERMS = 20_000
+MAX_TERMS = 20_000
 
 
 def residuals(root: Node, variables: Sequence[Node]) -> list[Node] | None:
@@ -16,7 +16,7 @@ def residuals(root: Node, variables: Sequence[Node]) -> list[Node] | None:
     found: list[Node] = []
     # Each term is a node, summed over all its elements after multiplying by a constant weight.
     pending = [(root, root.graph.constant(1))]
-    for _ in range(MOST_TERMS):
+    for _ in range(MAX_TERMS):
         if not pending:
             return found or None
         node, weight = pending.pop()

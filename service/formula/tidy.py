@@ -12,8 +12,8 @@ Factors = tuple[tuple[Node, float], ...]  # bases with whole exponents
 Terms = dict[Factors, float]  # each product with its coefficient
 
 # Longer sums and products are kept whole, so that the work stays linear.
-MOST_TERMS = 24
-MOST_FACTORS = 12
+MAX_TERMS = 24
+MAX_FACTORS = 12
 
 
 def tidy(root: Node) -> Node:
@@ -30,7 +30,7 @@ def _terms(node: Node, forms: dict[Node, Terms]) -> Terms:
         terms = _collect(node, [_terms(arg, forms) for arg in node.args], forms)
         if not all(1e-150 < abs(coefficient) < 1e150 for coefficient in terms.values()) and node.args:
             terms = _atom(_rebuild(node, forms))
-        elif len(terms) > MOST_TERMS or any(len(factors) > MOST_FACTORS for factors in terms):
+        elif len(terms) > MAX_TERMS or any(len(factors) > MAX_FACTORS for factors in terms):
             terms = _atom(_sum(node.graph, terms))
         forms[node] = terms
     return forms[node]

@@ -22,9 +22,9 @@ from service.formula.operations import OPERATIONS
 numexpr.set_num_threads(1)
 numexpr.set_vml_num_threads(1)
 
-MOST_LANES = 64
-MOST_INPUTS = 63 - 6  # numexpr's limit, less the masks of the most lanes
-MOST_REGISTERS = 255
+MAX_LANES = 64
+MAX_INPUTS = 63 - 6  # numexpr's limit, less the masks of the most lanes
+MAX_REGISTERS = 255
 
 Operands = Mapping[Node, tuple[Node, ...]]
 Program = Callable[..., Array]
@@ -67,7 +67,7 @@ class _Writer:
     """Registers are the output, the masks, the inputs, one flag, then temporaries."""
 
     def __init__(self, inputs: Sequence[Node], operands: Operands, masks: Sequence[Array]):
-        if len(inputs) > MOST_INPUTS:
+        if len(inputs) > MAX_INPUTS:
             raise TooLargeError
         self.masks = masks
         self.operands = operands
@@ -119,7 +119,7 @@ class _Writer:
 
     def finish(self) -> tuple[bytes, bytes]:
         """The types of the inputs and of the temporaries, if numexpr has that many registers."""
-        if self.last >= MOST_REGISTERS:
+        if self.last >= MAX_REGISTERS:
             raise TooLargeError
         return self.signature, b"b" + b"d" * (self.last - self.flag)
 

@@ -7,12 +7,12 @@ from enum import IntEnum, auto
 from service import budget
 from service.formula.graph import Node
 from service.formula.operations import OPERATIONS
-from service.kernels.assembler import ENCODERS, MOST_INPUTS, MOST_LANES, Operands
+from service.kernels.assembler import ENCODERS, MAX_INPUTS, MAX_LANES, Operands
 
 # From this length on, NumPy's vectorised exp, log and the like repay a call of their own.
 LONG_ARRAY = 128
 # Element-operations in one program: it cannot be interrupted, so this bounds how late a deadline is seen.
-MOST_PROGRAM_WORK = 20_000_000
+MAX_PROGRAM_WORK = 20_000_000
 _EXPANDING = frozenset(op for op, row in OPERATIONS.items() if row.expand)
 
 
@@ -105,7 +105,7 @@ def _lanes(nodes: Iterable[Node], level: int, operands: Operands, owners: dict[N
     pieces = [Piece([], [], True, level)]
     inputs: set[Node] = set()
     for node in nodes:
-        if len(pieces[-1].nodes) == MOST_LANES or len(inputs) > MOST_INPUTS - 4:
+        if len(pieces[-1].nodes) == MAX_LANES or len(inputs) > MAX_INPUTS - 4:
             pieces.append(Piece([], [], True, level))
             inputs = set()
         piece = owners[node] = pieces[-1]
@@ -132,7 +132,7 @@ def _trees(
             piece.nodes.append(node)
         else:
             piece = Piece([node], [node], kinds[node] is not None, levels[node])
-            room[id(piece)] = min(MOST_INPUTS, MOST_PROGRAM_WORK // node.size)
+            room[id(piece)] = min(MAX_INPUTS, MAX_PROGRAM_WORK // node.size)
             pieces.append(piece)
         room[id(piece)] -= len(args)
         for arg in args:

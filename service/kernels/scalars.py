@@ -13,7 +13,7 @@ from service.formula.graph import Node
 from service.kernels.assembler import ENCODERS, Operands, Program, TooLargeError, assemble
 
 # Each output is a lane that repeats all of the work, and a program cannot be interrupted.
-MOST_OUTPUTS, MOST_NODES = 16, 400
+MAX_OUTPUTS, MAX_NODES = 16, 400
 
 
 class ScalarProgram(NamedTuple):
@@ -23,7 +23,7 @@ class ScalarProgram(NamedTuple):
 
 def as_one_program(inputs: Sequence[Node], outputs: Sequence[Node], operands: Operands) -> ScalarProgram | None:
     """`inputs` must be scalars. None if the outputs do not fit."""
-    if len(outputs) > MOST_OUTPUTS or len(operands) > MOST_NODES:
+    if len(outputs) > MAX_OUTPUTS or len(operands) > MAX_NODES:
         return None
     nodes, constants = [], []
     for node in operands:
