@@ -11,11 +11,6 @@ from service.formula.operations import OPERATIONS
 from service.formula.structure import STRUCTURES
 
 
-def element_count(root: Node) -> int:
-    """About how many nodes `scalarise` would make."""
-    return sum(node.args[0].size * node.size if node.op == "matmul" else node.size for node in walk([root]))
-
-
 def scalarise(root: Node, elements: Mapping[Node, list[Node]]) -> Node | None:
     """`root` in terms of the given elements of its inputs; None if it needs an operation on whole arrays."""
     graph = root.graph

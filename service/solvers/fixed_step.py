@@ -63,14 +63,14 @@ class FixedStep:
         values, gradients = self.objective.first_order(self.starts)
         return Block(self.starts[None], values[None], gradients[None], self.stepper.state[None, len(self.starts) :])
 
-    def advance(self, most: int) -> tuple[Array, Block]:
+    def advance(self, most: int) -> tuple[int, Block]:
         began, skipped = perf_counter(), self._skip()
         block = self._take(1 if skipped else min(most, self._block_length()))
         first = self.position + skipped
         self.position = first + len(block.values)
         growth = BLOCK_SECONDS / max(2 * (perf_counter() - began), BLOCK_SECONDS / MAX_GROWTH)
         self.count = max(self.count, int((skipped + len(block.values)) * growth))
-        return np.full(len(self.failed), first), block
+        return first, block
 
     def _skip(self) -> int:
         """How many steps went by unrecorded. None do if a run fails among them, since its last step must be found."""

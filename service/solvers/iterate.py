@@ -28,8 +28,8 @@ class Solver(Protocol):
     def init(self) -> Block:
         """The starts, as one row."""
 
-    def advance(self, most: int) -> tuple[Array, Block]:
-        """Each run's step number at the first row, and up to `most` rows. The first block begins at the starts."""
+    def advance(self, most: int) -> tuple[int, Block]:
+        """The step number of the first row, and up to `most` rows. The first block begins at the starts."""
 
     @property
     def is_at_rest(self) -> bool:
@@ -94,32 +94,31 @@ class Iteration:
                 trace.revalue(*judge.sampled.first_order(trace.x))
         endings = judge.assess(trace, self.solver.evidence)
         x, gradients = np.ascontiguousarray(trace.x.T), np.ascontiguousarray(trace.gradient.T)
-        runs = list(map(Run, endings, trace.steps.tolist(), x, trace.value.tolist(), gradients, histories))
-        return runs
+        return list(map(Run, endings, trace.steps.tolist(), x, trace.value.tolist(), gradients, histories))
 
-    def _absorb(self, first: Array, block: Block, active: Array) -> None:
+    def _absorb(self, first: int, block: Block, active: Array) -> None:
         trace, norms = self.trace, lengths(block.gradients)
-        kept = np.minimum(self.max_steps + 1 - first, len(norms)) * active
+        kept = min(self.max_steps + 1 - first, len(norms)) * active
         if not np.isfinite(block.values.sum() + block.x.sum()):
             sound = np.isfinite(block.values) & np.isfinite(block.x).all(axis=1)
             failing = np.flatnonzero(~sound.all(axis=0) & (sound.argmin(axis=0) < kept))
             kept[failing] = sound[:, failing].argmin(axis=0)
             trace.stop[failing] = Stop.NOT_FINITE
             trace.beyond[:, failing] = block.x[kept[failing], :, failing].T
-        if first[0] < HEAD:
-            trace.extend_head(block, first[0])
+        if first < HEAD:
+            trace.extend_head(block, first)
         if self.stop_by:
             self._apply_tolerance(self.stop_by, first, block, norms, kept)
         trace.advance(block, first, kept)
         rows = kept.max()
-        self.recorder.add(int(first[0]), block.x[:rows], block.values[:rows], norms[:rows])
+        self.recorder.add(first, block.x[:rows], block.values[:rows], norms[:rows])
         if trace.steps.max() + TAIL > self.max_steps:
             trace.extend_tail(block, norms, kept)
         if rows:
             best = np.where(kept > 0, trace.value, np.inf).argmin()
             budget.report(int(trace.steps[best]), self.solver.sign * trace.value[best], norms[kept[best] - 1, best])
 
-    def _apply_tolerance(self, judge: Judge, first: Array, block: Block, norms: Array, kept: Array) -> None:
+    def _apply_tolerance(self, judge: Judge, first: int, block: Block, norms: Array, kept: Array) -> None:
         bounds, trace = judge.problem.bounds, self.trace
         if bounds.bounded:
             x, gradients = (part.swapaxes(0, 1).reshape(len(trace.x), -1) for part in (block.x, block.gradients))
@@ -132,10 +131,10 @@ class Iteration:
                 return
             at = tested[runs] = due[:, runs].argmax(axis=0)
             scales = trace.scales[runs]
-            scales.reach *= first[runs] + at >= HEAD
+            scales.reach *= first + at >= HEAD
             distances = judge.distances(block.x[at, :, runs].T, scales)
             # The gradient falls with the distance, so wait until it has gone half the way, in ratio.
             self.due_norm[runs] = norms[at, runs] / np.sqrt(np.clip(distances, 1.1, 1e4))
-            self.due_step[runs] = (first[runs] + at) * 3 // 2 + 1
+            self.due_step[runs] = (first + at) * 3 // 2 + 1
             kept[runs[distances <= 1]] = at[distances <= 1] + 1
             trace.stop[runs[distances <= 1]] = Stop.TOLERANCE

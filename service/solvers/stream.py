@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from service import budget
-from service.arrays import Array
 from service.kernels.objective import Objective
 from service.kernels.stepping import Block
 from service.problem.problem import Point
@@ -31,7 +30,7 @@ class Stream:
         self._ahead.append(next(self._points))
         return _as_block(self._ahead)
 
-    def advance(self, most: int) -> tuple[Array, Block]:
+    def advance(self, most: int) -> tuple[int, Block]:
         count, first = min(most, self._block_length), self._handed_on
         # The loop finds that out too, once it has recorded the points so far.
         with contextlib.suppress(budget.OutOfTimeError):
@@ -41,7 +40,7 @@ class Stream:
             self.is_at_rest = len(self._ahead) <= count
         points, self._ahead = self._ahead[:count], self._ahead[count:]
         self._handed_on += len(points)
-        return np.array([first]), _as_block(points)
+        return first, _as_block(points)
 
 
 def _as_block(points: list[Point]) -> Block:

@@ -29,11 +29,11 @@ class Trace:
         self.beyond = self.x.copy()  # the point that was not finite, or whose value was not
         self.tail_x, self.tail_values, self.tail_norms = start.x[:0], start.values[:0], start.values[:0]
 
-    def advance(self, block: Block, first: Array, kept: Array) -> None:
+    def advance(self, block: Block, first: int, kept: Array) -> None:
         """Each run keeps so many of the block's rows, of which the first is at this step."""
         (runs,) = kept.nonzero()
         last = kept[runs] - 1
-        self.steps[runs] = first[runs] + last
+        self.steps[runs] = first + last
         self.x[:, runs] = block.x[last, :, runs].T
         self.value[runs] = block.values[last, runs]
         self.gradient[:, runs] = block.gradients[last, :, runs].T
