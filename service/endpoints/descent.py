@@ -36,8 +36,6 @@ def descent(request: DescentRequest) -> Iterator[DescentResult]:
         raise RequestError(
             "runs_with_starts", "Send runs to compare settings, or starts to search; not both.", "/starts"
         )
-    if not request.tolerance and (request.lr or request.runs or request.optimizer not in (None, "auto")):
-        budget.expect((request.step_num or 0) * (2e-7 + count * 2e-8))
     with bind(request, *first_start(request), sign=-1 if request.maximize else 1) as objective, ExitStack() as stack:
         layout = objective.compiled.layout
         if "variables" in request.include:
@@ -66,8 +64,9 @@ def descent(request: DescentRequest) -> Iterator[DescentResult]:
             raise
         if not math.isfinite(runs[0].value):
             raise undefined_at(objective, runs[0].x, start_pointer(request, 0))
-        records = [_record(run, setup, objective) for run, setup in zip(runs, setups, strict=True)]
-        result = DescentResult(request, objective, bounds, records, best_of(runs), formulas=formulas)
+        result = DescentResult(
+            request, objective, bounds, _records(runs, setups, objective), best_of(runs), formulas=formulas
+        )
         _add_constraints(result, problem, runs)
         training.complete(result, runs, setups)
         if found:
@@ -122,9 +121,12 @@ def _add_constraints(result: DescentResult, problem: Problem, runs: list[Run]) -
 
 def _check_starts(request: DescentRequest, problem: Problem, setups: list[Setup]) -> None:
     objective, bounds = problem.objective, problem.bounds
-    distinct = {id(setup.start): index for index, setup in reversed(list(enumerate(setups)))}
-    indices = sorted(distinct.values())
-    starts = np.array([setups[index].start for index in indices]).T
+    positions = [position for setup in setups for position in setup.positions]
+    starts = np.hstack([setup.starts for setup in setups])[:, np.argsort(positions)] if setups[1:] else setups[0].starts
+    # Of the runs that inherit the start, the first stands for all.
+    inherits = np.array([run.init_x is None for run in request.runs or [request]])
+    indices = np.flatnonzero(~inherits | (inherits.cumsum() == 1)).tolist()
+    starts = starts[:, indices]
     if bounds.bounded and (outside := bounds.clip(starts) != starts).any():
         column, row = np.argwhere(outside.T)[0]
         label = shorten(objective.compiled.layout.label(row))
@@ -133,11 +135,11 @@ def _check_starts(request: DescentRequest, problem: Problem, setups: list[Setup]
         raise RequestError("outside_bounds", detail, start_pointer(request, indices[column]))
     if problem.constraints:
         each = 3 * problem.constraints.count + NUMBERS_PER_NAME * len(request.constraints)
-        enforce("max_answer_size", each * (len(setups) - 1), "/runs")
+        enforce("max_answer_size", each * (len(positions) - 1), "/runs")
         for column, index in enumerate(indices):
             constraints.check_defined(problem.constraints, starts[:, column], start_pointer(request, index))
     # A lone run fails at once if its start does, so it needs no look beforehand.
-    if len(setups) == 1 and not request.starts:
+    if len(positions) == 1 and not request.starts:
         return
     defined = np.isfinite(objective.first_order(starts)[0])
     if not defined.all():
@@ -189,24 +191,27 @@ def _fit(problem: Problem, run: Run) -> tuple[Fit | None, list[Answer]]:
     return found, [{"code": code, "detail": detail} for code, (applies, detail) in cautions.items() if applies]
 
 
-def _record(run: Run, setup: Setup, objective: Objective) -> RunRecord:
-    sign = objective.sign
-    message, gradient, history = run.ending.message(sign < 0), run.gradient, run.history
-    if run.suggested_lr:
-        message += f" Try lr {run.suggested_lr:g}."
-    elif run.ending.status == "stalled" and objective.exact.residual_count and objective.compiled.data:
-        message += " To fit a model to data, /fit needs no start."
-    if sign < 0:
-        gradient, history = 0.0 - gradient, history and dataclasses.replace(history, value=0.0 - history.value)
-    return RunRecord(
-        status=run.ending.status,
-        message=message,
-        optimizer=setup.optimizer,
-        lr=setup.rate_schedule.formula if setup.rate_schedule else setup.settings.get("lr"),
-        steps=run.steps,
-        x=run.x,
-        value=sign * run.value + 0.0,
-        gradient=gradient,
-        history=history,
-        suggested_lr=run.suggested_lr,
+def _records(runs: list[Run], setups: list[Setup], objective: Objective) -> list[RunRecord]:
+    records, sign = {}, objective.sign
+    is_fit = (
+        "stalled" in {run.ending.status for run in runs} and objective.exact.residual_count and objective.compiled.data
     )
+    for setup in setups:
+        rates = setup.settings["lr"].tolist() if setup.settings else [None] * len(setup.positions)
+        for position, rate in zip(setup.positions, rates, strict=True):
+            run = runs[position]
+            status, message, gradient, history = (
+                run.ending.status,
+                run.ending.message(sign < 0),
+                run.gradient,
+                run.history,
+            )
+            if run.suggested_lr:
+                message += f" Try lr {run.suggested_lr:g}."
+            elif is_fit and status == "stalled":
+                message += " To fit a model to data, /fit needs no start."
+            if sign < 0:
+                gradient, history = 0.0 - gradient, history and dataclasses.replace(history, value=0.0 - history.value)
+            found = run.steps, run.x, sign * run.value + 0.0, gradient, history, run.suggested_lr
+            records[position] = RunRecord(status, message, setup.optimizer, rate, *found)
+    return [records[position] for position in range(len(runs))]

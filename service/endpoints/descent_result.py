@@ -1,6 +1,8 @@
 """What /descent found. Values and gradients are those of the formula as written, also for a climb."""
 
 from dataclasses import dataclass, field
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -43,16 +45,17 @@ class RunRecord:
             gradient_norm=np.hypot.reduce(np.abs(self.gradient), keepdims=True),
         )
 
-    def as_json(self, layout: Layout, history_rows: int | None) -> Answer:
+    def as_json(self, layout: Layout, history_rows: int | None, x: Any, gradient: Any) -> Answer:
+        """`x` and `gradient` are its own, in the point's form."""
         answer: Answer = {
             "status": self.status,
             "message": self.message,
             "optimizer": self.optimizer,
             "steps": self.steps,
-            "x": layout.present(self.x),
+            "x": x,
             "value": self.value,
-            "gradient": layout.present(self.gradient),
-            "history": self._history_json(layout, history_rows),
+            "gradient": gradient,
+            "history": self.history and self._history_json(self.history, layout, history_rows),
         }
         if self.constraints:
             answer["constraints"] = self.constraints
@@ -64,9 +67,8 @@ class RunRecord:
             answer["suggested_lr"] = self.suggested_lr
         return answer
 
-    def _history_json(self, layout: Layout, max_rows: int | None) -> Answer | None:
-        history = self.history
-        if not history or max_rows == 0:
+    def _history_json(self, history: History, layout: Layout, max_rows: int | None) -> Answer | None:
+        if max_rows == 0:
             return None
         rows = _sample(len(history.step), max_rows)
         answer: Answer = {
@@ -122,7 +124,11 @@ class DescentResult:
 
     def as_json(self) -> Answer:
         layout = self.layout
-        runs = [run.as_json(layout, self.request.history_rows) for run in self.runs]
+        points = layout.present_each([run.x for run in self.runs])
+        gradients = layout.present_each([run.gradient for run in self.runs])
+        runs = list(
+            map(RunRecord.as_json, self.runs, repeat(layout), repeat(self.request.history_rows), points, gradients)
+        )
         answer = runs[self.best] | {"notes": self.notes}
         if self.formulas:
             answer["formulas"] = self.formulas

@@ -1,5 +1,6 @@
 """Read the runs and the bounds of a descent request, and refuse what cannot be run."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -33,42 +34,66 @@ def start_pointer(request: DescentRequest, run: int) -> str:
     return f"/runs/{run}/init_x" if request.runs and request.runs[run].init_x is not None else "/init_x"
 
 
+def read_setups(request: DescentRequest, layout: Layout) -> list[Setup]:
+    """One for each optimizer and step number, in the order of their first runs."""
+    runs, groups = request.runs or _ONE_RUN, defaultdict(list)
+    name, rate, state = request.optimizer, request.lr, request.state
+    for position, run in enumerate(runs):
+        optimizer, resumed = run.optimizer or name or ("gd" if run.lr or rate else "auto"), run.state or state
+        groups["gd" if optimizer == "sgd" else optimizer, resumed.step if resumed else 0].append(position)
+    starts, setups = _read_starts(request, layout), []
+    for (optimizer, step), positions in groups.items():
+        if request.constraints and optimizer != "auto":
+            raise _cannot_follow(request, optimizer, positions[0])
+        settings = _read_settings(request, optimizer, positions)
+        setups.append(Setup(optimizer, positions, starts[:, positions] if len(groups) > 1 else starts, settings, step))
+    if unused := _given(request).keys() - {name for setup in setups for name in setup.settings}:
+        raise _not_taken(unused, setups[0].optimizer, "")
+    if any(setup.optimizer == "newton" for setup in setups):
+        remedy = "Newton's method needs the whole Hessian; use optimizer auto."
+        enforce("max_array_size", layout.size**2 * len(runs) * (request.starts or 1), "/optimizer", remedy)
+    return setups
+
+
+def _read_starts(request: DescentRequest, layout: Layout) -> Array:
+    runs = request.runs or _ONE_RUN
+    starts = np.empty((layout.size, len(runs)))
+    if request.init_x is not None:
+        starts[:] = flatten(layout, request.init_x, "/init_x")[:, None]
+    for position, run in enumerate(runs):
+        if run.init_x is not None:
+            starts[:, position] = flatten(layout, run.init_x, f"/runs/{position}/init_x")
+        elif request.init_x is None:
+            raise RequestError(
+                "missing", "This run has no init_x, and nor has the request.", f"/runs/{position}/init_x"
+            )
+    return starts
+
+
 def _given(run: RunSettings) -> dict[str, float]:
     # A formula has no one value; `training` binds it.
     rate = {"lr": 0.0 if isinstance(run.lr, str) else run.lr} if run.lr else {}
     return (rate | run.options.model_dump(exclude_none=True)) if run.options else rate
 
 
-def read_setups(request: DescentRequest, layout: Layout) -> list[Setup]:
+def _read_settings(request: DescentRequest, optimizer: str, positions: list[int]) -> dict[str, Array]:
     """A run inherits the top level's rate and options only as far as its optimizer has them."""
-    start = None if request.init_x is None else flatten(layout, request.init_x, "/init_x")
-    shared = _given(request)
-    inherited: dict[str, dict[str, float]] = {"auto": {}}
-    setups = []
-    for index, run in enumerate(request.runs or _ONE_RUN):
-        optimizer = run.optimizer or request.optimizer or ("gd" if run.lr or request.lr else "auto")
-        optimizer = "gd" if optimizer == "sgd" else optimizer
-        if request.constraints and optimizer != "auto":
-            field = "optimizer" if run.optimizer or request.optimizer else "lr"
-            detail = f"{optimizer} takes fixed steps, which cannot follow constraints. Use optimizer auto, with no lr."
-            raise RequestError("not_applicable", detail, f"/runs/{index}" * bool(run.optimizer or run.lr) + f"/{field}")
-        if optimizer not in inherited:
-            defaults = {"lr": RULES[optimizer].lr, **RULES[optimizer].options}
-            inherited[optimizer] = {name: shared.get(name, default) for name, default in defaults.items()}
-        own = _given(run)
-        settings = inherited[optimizer] | own
-        if len(settings) > len(inherited[optimizer]):
-            raise _not_taken(own.keys() - inherited[optimizer].keys(), optimizer, f"/runs/{index}")
-        x = start if run.init_x is None else flatten(layout, run.init_x, f"/runs/{index}/init_x")
-        if x is None:
-            raise RequestError("missing", "This run has no init_x, and nor has the request.", f"/runs/{index}/init_x")
-        setups.append(Setup(optimizer, x, settings))
-    if unused := shared.keys() - {name for settings in inherited.values() for name in settings}:
-        raise _not_taken(unused, setups[0].optimizer, "")
-    if "newton" in inherited:
-        remedy = "Newton's method needs the whole Hessian; use optimizer auto."
-        enforce("max_array_size", layout.size**2 * len(setups) * (request.starts or 1), "/optimizer", remedy)
-    return setups
+    defaults, shared = {"lr": rule.lr, **rule.options} if (rule := RULES.get(optimizer)) else {}, _given(request)
+    columns = {name: [shared.get(name, default)] * len(positions) for name, default in defaults.items()}
+    runs = request.runs or _ONE_RUN
+    for column, position in enumerate(positions):
+        for name, value in _given(runs[position]).items():
+            if name not in columns:
+                raise _not_taken({name}, optimizer, f"/runs/{position}")
+            columns[name][column] = value
+    return {name: np.array(column) for name, column in columns.items()}
+
+
+def _cannot_follow(request: DescentRequest, optimizer: str, position: int) -> RequestError:
+    run = (request.runs or _ONE_RUN)[position]
+    field = "optimizer" if run.optimizer or request.optimizer else "lr"
+    detail = f"{optimizer} takes fixed steps, which cannot follow constraints. Use optimizer auto, with no lr."
+    return RequestError("not_applicable", detail, f"/runs/{position}" * bool(run.optimizer or run.lr) + f"/{field}")
 
 
 def _not_taken(names: set[str], optimizer: str, base: str) -> RequestError:

@@ -3,13 +3,15 @@
 import contextlib
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 
 from service import budget
+from service.arrays import Array
 from service.endpoints.binding import bind_texts, objective_of
 from service.endpoints.descent_result import DescentResult
-from service.endpoints.requests import DescentRequest
+from service.endpoints.requests import DescentRequest, RunSettings
 from service.endpoints.state import read_state, write_state
 from service.errors import RequestError, pointer_to, shorten
 from service.formula.graph import describe_shape, walk
@@ -19,6 +21,7 @@ from service.kernels.objective import Objective
 from service.kernels.training import Minibatches, RateSchedule
 from service.limits import enforce
 from service.solvers.iterate import Run
+from service.solvers.rules import RULES
 from service.solvers.runs import DEFAULT_STEPS, Setup
 
 # Tracked points go in batches of about this much work, of which only the last is lost if time runs out.
@@ -28,40 +31,78 @@ TRACKED_WORK = 2_000_000
 def prepare(
     request: DescentRequest, objective: Objective, setups: Sequence[Setup], stack: ExitStack
 ) -> Minibatches | None:
-    """Give each setup its schedule and state. These and the mini-batches may be used until `stack` closes."""
+    """Give each setup its schedules and memory. These and the mini-batches may be used until `stack` closes."""
     _refuse_unusable(request, setups)
     _check_track(request, objective)
-    count = DEFAULT_STEPS if request.step_num is None else request.step_num
-    schedules: dict[tuple[str, int], RateSchedule] = {}
-    length = 0
-    for index, (setup, run) in enumerate(zip(setups, request.runs or [request], strict=True)):
-        state, rate = run.state or request.state, run.lr or request.lr
-        if not (state or isinstance(rate, str)) or (setup.optimizer == "auto" and not run.state):
+    runs, schedules = request.runs or [request], _Schedules(request, stack)
+    for setup in setups:
+        chosen = [runs[position] for position in setup.positions]
+        if setup.optimizer == "auto":
+            _refuse_states(chosen, setup.positions)
             continue
-        base = f"/runs/{index}" if request.runs else ""
-        if state:
-            place = f"{base}/state" if run.state else "/state"
-            setup.step, setup.memory = state.step, read_state(state, setup.optimizer, objective, place)
-        if isinstance(rate, str):
-            place = f"{base}/lr" if run.lr else "/lr"
-            if (key := (rate, setup.step)) not in schedules:
-                enforce("max_formula_length", length := length + len(rate), place)
-                schedules[key] = _bind_schedule(rate, range(setup.step, setup.step + count), place, stack)
-            setup.rate_schedule = schedules[key]
+        if request.state or any(run.state for run in chosen):
+            setup.memory = _read_memory(request, setup, objective)
+        if str in {type(run.lr or request.lr) for run in chosen}:
+            setup.rate_schedules = [schedules.of(position, setup.step) for position in setup.positions]
     return _bind_minibatches(request, objective, stack)
+
+
+def _refuse_states(runs: Sequence[RunSettings], positions: Sequence[int]) -> None:
+    for run, position in zip(runs, positions, strict=True):
+        if run.state:
+            detail = "auto keeps no state, and goes on from x. Leave that out, or choose the state's optimizer."
+            raise RequestError("not_applicable", detail, f"/runs/{position}/state")
+
+
+def _inherited(request: DescentRequest, position: int, field: str) -> tuple[Any, str]:
+    """A run's own value, or else the top level's; and its pointer."""
+    own = request.runs and getattr(request.runs[position], field)
+    return (own, f"/runs/{position}/{field}") if own else (getattr(request, field), f"/{field}")
+
+
+def _read_memory(request: DescentRequest, setup: Setup, objective: Objective) -> Array:
+    memory = np.zeros((RULES[setup.optimizer].memory_size(objective.size), len(setup.positions)))
+    for column, position in enumerate(setup.positions):
+        state, pointer = _inherited(request, position, "state")
+        if state:
+            memory[:, column] = read_state(state, setup.optimizer, objective, pointer)
+    return memory
+
+
+class _Schedules:
+    """Runs with the same formula and first step share one."""
+
+    def __init__(self, request: DescentRequest, stack: ExitStack):
+        self._request = request
+        self._stack = stack
+        self._bound: dict[tuple[str, int], RateSchedule] = {}
+        self._length = 0
+
+    def of(self, position: int, step: int) -> RateSchedule | None:
+        rate, pointer = _inherited(self._request, position, "lr")
+        if isinstance(rate, str) and (rate, step) not in self._bound:
+            self._length += len(rate)
+            enforce("max_formula_length", self._length, pointer)
+            count = DEFAULT_STEPS if self._request.step_num is None else self._request.step_num
+            self._bound[rate, step] = _bind_schedule(rate, range(step, step + count), pointer, self._stack)
+        return self._bound.get((rate, step))
 
 
 def complete(result: DescentResult, runs: Sequence[Run], setups: Sequence[Setup]) -> None:
     """Add the states, the scheduled rates and the tracked formulas."""
     request, objective = result.request, result.objective
-    if "state" in request.include:
-        for record, run, setup in zip(result.runs, runs, setups, strict=True):
-            if setup.optimizer != "auto":
-                record.state = write_state(setup.optimizer, setup.step + run.steps, run.memory, objective)
-    for record, setup in zip(result.runs, setups, strict=True):
-        if setup.rate_schedule and record.history:
-            with contextlib.suppress(budget.OutOfTimeError), budget.overtime():
-                record.rates = setup.rate_schedule.evaluator.value(setup.step + record.history.step[None] * 1.0)
+    for setup in setups:
+        if "state" in request.include and setup.optimizer != "auto":
+            for position in setup.positions:
+                step, memory = setup.step + runs[position].steps, runs[position].memory
+                result.runs[position].state = write_state(setup.optimizer, step, memory, objective)
+        for position, schedule in zip(setup.positions, setup.rate_schedules, strict=False):
+            record = result.runs[position]
+            if schedule:
+                record.lr = schedule.formula
+            if schedule and record.history:
+                with contextlib.suppress(budget.OutOfTimeError), budget.overtime():
+                    record.rates = schedule.evaluator.value(setup.step + record.history.step[None] * 1.0)
     if request.track and not _track(result):
         detail = "Time ran out before track was evaluated at every row; those left are null. Raise history_every."
         result.notes.append({"code": "unfinished_track", "detail": detail})

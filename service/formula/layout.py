@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -45,6 +45,12 @@ class Layout:
                 for part, shape in zip(self.slices, self.shapes, strict=True)
             ]
         return self.each(parts)
+
+    def present_each(self, points: Iterable[Array]) -> Iterator[Any]:
+        """The same as `present` on each, and for named numbers several times as fast."""
+        if self.form == "object" and self.all_scalars:
+            return map(dict, map(zip, itertools.repeat(self.names), map(np.ndarray.tolist, points)))
+        return map(self.present, points)
 
     def each(self, parts: list[Any]) -> Any:
         """One thing for each variable, in the point's form."""

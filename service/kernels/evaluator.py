@@ -21,6 +21,8 @@ from service.limits import enforce
 CHUNK_SIZE = 400_000
 # The batch axis is the innermost loop; shorter than this, one point at a time is quicker.
 NARROWEST_CHUNK = 6
+# One program of scalars repeats its work for each result. For more of them in a batch, a plan repays its making.
+MAX_LANES = 2048
 # How often a routine over arrays is taken to be called in a request, unless its maker knows better.
 DEFAULT_CALLS = 2
 
@@ -47,7 +49,7 @@ class Routine:
             program, others = self._at_point
             return program(*x.tolist(), *others).ravel()
         batch_shape = x.shape[1:] if direction is None else x.shape[1:] or direction.shape[1:]
-        if self._compiled.all_scalars and math.prod(batch_shape) < LONG_ARRAY:
+        if self._compiled.all_scalars and math.prod(batch_shape) * self.size <= MAX_LANES:
             directed = direction is not None
             if whole := self._compiled.memo((self._key, directed), self._compile_whole, directed):
                 # Like a light plan, one point is evaluated even when time has run out.
@@ -99,7 +101,7 @@ class Routine:
         calls = 1 if compiled.all_scalars else self.expected_calls
         # A plan also copies its results into one vector.
         saved = (cost.elements + self.size) * count * calls * kernel.SAVED_SECONDS
-        if saved < cost.compile_seconds or not cost.fits:
+        if saved < cost.build_seconds or not cost.fits:
             return False
         ranks = x.ndim, 0 if direction is None else direction.ndim
         if ranks not in self._calls:

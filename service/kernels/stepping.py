@@ -35,6 +35,7 @@ class Block:
     values: Array
     gradients: Array
     memory: Array | None = None  # the rule's, as it was before each step
+    skipped: Array | None = None  # the values of the steps just before these, if those were not recorded
 
 
 class Stretch(NamedTuple):
@@ -55,6 +56,10 @@ class Stepper:
     state: Array  # a column for each run: x, then the rule's memory
     training: Training
     step: int  # of the state, counted from the start of the first request
+
+    def affordable_steps(self, seconds: float) -> int:
+        """How many surely take no longer than this; 0 if only the clock can tell."""
+        return 0
 
     def take(self, count: int) -> Block:
         """The present point and those that follow it, `count` in all."""

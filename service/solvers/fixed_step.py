@@ -15,7 +15,7 @@ from service.kernels.training import NO_TRAINING, Training
 from service.problem.bounds import Bounds
 from service.problem.problem import Problem
 from service.tolerances import HUGE, RESOLUTION
-from service.verdict.trace import HEAD, TAIL
+from service.verdict.trace import HEAD, TAIL_POINTS
 
 # A block holds at most this many numbers of x. It takes about this long, since one that time cuts short is lost.
 BLOCK_SIZE, BLOCK_SECONDS = 150_000, 0.01
@@ -38,14 +38,19 @@ class FixedStep:
         steps: int,
         wanted_every: int = 0,
         training: Training = NO_TRAINING,
+        may_stop_early: bool = False,
     ):
-        """Blocks hold the first steps, the last, and each multiple of `wanted_every`. Others may be left out."""
+        """Blocks hold the first steps, the last, and each multiple of `wanted_every`. Others may be left out.
+
+        If the runs `may_stop_early`, at any step, then all steps are kept, and the first blocks are short.
+        """
         objective, bounds, (n, runs) = problem.objective, problem.bounds, starts.shape
         self.objective = objective
         self.sign = objective.sign
         self.starts = starts
         self.steps = steps
-        self.wanted_every = wanted_every or steps + 1
+        self.wanted_every = 1 if may_stop_early else wanted_every or steps + 1
+        self.may_stop_early = may_stop_early
         self.position = 0  # the step at which the stepper stands
         self.next_skip = HEAD
         self.failed = np.zeros(runs, bool)
@@ -60,37 +65,46 @@ class FixedStep:
         self.count = min(max(2, FIRST_BLOCK_WORK // (evaluations * objective.work)), FIRST_BLOCK_STEPS)
 
     def init(self) -> Block:
-        values, gradients = self.objective.first_order(self.starts)
-        return Block(self.starts[None], values[None], gradients[None], self.stepper.state[None, len(self.starts) :])
+        starts = self.starts
+        # The runs of a sweep share their start.
+        if starts.shape[1] > 1 and (starts == starts[:, :1]).all():
+            values, gradients = (part.repeat(starts.shape[1], -1) for part in self.objective.first_order(starts[:, :1]))
+        else:
+            values, gradients = self.objective.first_order(starts)
+        return Block(starts[None], values[None], gradients[None], self.stepper.state[None, len(starts) :])
 
     def advance(self, most: int) -> tuple[int, Block]:
-        began, skipped = perf_counter(), self._skip()
-        block = self._take(1 if skipped else min(most, self._block_length()))
-        first = self.position + skipped
-        self.position = first + len(block.values)
+        if not (self.position or self.may_stop_early):
+            self.count = max(self.count, self.stepper.affordable_steps(BLOCK_SECONDS / 2))
+        began, before = perf_counter(), self.position
+        block = self._after_skip(most) or self._guarded(self.stepper.take(min(most, self._block_length())))
+        first = self.position
+        self.position += len(block.values)
         growth = BLOCK_SECONDS / max(2 * (perf_counter() - began), BLOCK_SECONDS / MAX_GROWTH)
-        self.count = max(self.count, int((skipped + len(block.values)) * growth))
+        self.count = max(self.count, int((self.position - before) * growth))
         return first, block
 
-    def _skip(self) -> int:
-        """How many steps went by unrecorded. None do if a run fails among them, since its last step must be found."""
+    def _after_skip(self, most: int) -> Block | None:
+        """Let steps go by unrecorded. None do if a run fails among them, since its last step must be found."""
         stepper, count = self.stepper, self._skippable(self.position)
         if not count:
-            return 0
-        state, step = stepper.state, stepper.step
-        # One more step shows that the next point is sound too, so the last sound one is always in a block.
-        values, landing = stepper.skip(count), (stepper.state, stepper.step)
-        sound = np.isfinite(values).all(axis=0) & np.isfinite(stepper.state[: len(self.starts)]).all(axis=0)
-        if (self.failed | (sound & np.isfinite(stepper.skip(1)[0]))).all():
-            stepper.state, stepper.step = landing
-            return count
-        stepper.state, stepper.step, self.next_skip = state, step, self.position + count + 1
-        return 0
+            return None
+        before = stepper.state, stepper.step, self.position
+        values = stepper.skip(count)
+        self.position += count
+        block = stepper.take(min(most - count, self._block_length()))
+        # The block's first point must be sound too, so that the last sound one is always in a block.
+        if not (self.failed | np.isfinite(values.sum(axis=0) + block.values[0] + block.x[0].sum(axis=0))).all():
+            stepper.state, stepper.step, self.position = before
+            self.next_skip = self.position + count + 1
+            return None
+        block = self._guarded(block)
+        block.skipped = values
+        return block
 
-    def _take(self, count: int) -> Block:
-        """A block ends at the first step that needs the guard, since the guard can change the last bits."""
-        stepper, guarded = self.stepper, self.objective.guarded
-        block = stepper.take(count)
+    def _guarded(self, block: Block) -> Block:
+        """The block just taken, up to the first step that needs the guard, since the guard can change the last bits."""
+        stepper, guarded, count = self.stepper, self.objective.guarded, len(block.values)
         if np.isfinite(block.values.sum() + block.gradients.sum() + block.x[-1].sum()):
             return block
         sound = np.isfinite(block.values) & np.isfinite(block.x).all(axis=1) & ~self.failed
@@ -100,13 +114,13 @@ class FixedStep:
             count, stepper.derivatives = int(lost.any(axis=1).argmax()), guarded
             block = stepper.rewind(block, count)
             if not count:
-                return self._take(1)
+                return self._guarded(stepper.take(1))
         self.failed = ~going[count - 1]
         return block
 
     def _skippable(self, position: int) -> int:
         """How many steps from this one on need not be looked at, if they are enough to be worth skipping."""
-        unwanted = min(-position % self.wanted_every, self.steps + 1 - TAIL - position)
+        unwanted = min(-position % self.wanted_every, self.steps + 1 - TAIL_POINTS - position)
         if position < self.next_skip or unwanted * self.starts.size < MIN_SKIPPED:
             return 0
         return min(unwanted, self.count, max(1, BLOCK_SIZE // len(self.failed)))
@@ -116,6 +130,8 @@ class FixedStep:
         length = min(self.count, self.max_count)
         wanted = self.position + -self.position % self.wanted_every
         end = self.next_skip if self.position < self.next_skip else wanted + 1
+        if self._skippable(self.position):
+            return 1
         return min(length, end - self.position) if self._skippable(end) else length
 
 

@@ -93,8 +93,8 @@ def search(problem: Problem, schedule: Schedule, setup: Setup, count: int, seed:
     adaptive = (
         count // 2 if setup.optimizer == "auto" and not problem.constraints and count >= MIN_ADAPTIVE_STARTS else 0
     )
-    covering = spread(count - adaptive - 1, len(setup.start), random)
-    starts = box.clip(np.column_stack([setup.start, box.low[:, None] + (box.high - box.low)[:, None] * covering]))
+    covering = spread(count - adaptive - 1, len(setup.starts), random)
+    starts = box.clip(np.column_stack([setup.starts, box.low[:, None] + (box.high - box.low)[:, None] * covering]))
     if setup.optimizer != "auto":
         found, unrefined = _run_by_rule(problem, schedule, setup, starts), 0
     elif problem.constraints:
@@ -172,12 +172,11 @@ def _run_constrained(problem: Problem, schedule: Schedule, starts: Array) -> lis
 def _run_by_rule(problem: Problem, schedule: Schedule, setup: Setup, starts: Array) -> list[Minimum]:
     """All go without a history, and the one that will be the answer runs again with it."""
     with budget.overtime():
-        defined = starts.T[np.isfinite(problem.objective.value(starts))]
-    setups = [dataclasses.replace(setup, start=start) for start in defined]
-    runs = run_all(problem, dataclasses.replace(schedule, thinning=NO_HISTORY), setups)
+        defined = starts[:, np.isfinite(problem.objective.value(starts))]
+    runs = run_all(problem, dataclasses.replace(schedule, thinning=NO_HISTORY), [setup.repeated_from(defined)])
     if schedule.thinning.every != 0:
         best = _answer(runs)
-        (again,) = run_all(problem, schedule, [setups[best]])
+        (again,) = run_all(problem, schedule, [setup.repeated_from(defined[:, [best]])])
         if again.history and again.ending is Ending.OUT_OF_TIME:
             run = runs[best]
             run.history = again.history.ending_at(run.steps, run.x, run.value, run.gradient)

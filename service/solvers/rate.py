@@ -20,21 +20,23 @@ MAX_TRIALS = 8
 # Up to this much work, the curvature at the minimum that the start leads to is looked up as well.
 MAX_EXPLORING_WORK = 100_000
 
-_TOO_LARGE = {
-    *(Ending.ZIGZAGGING, Ending.CLIMBED, Ending.OSCILLATING, Ending.OVERSHOOTING),
-    *(Ending.OVERLEAPT, Ending.OVERFLOW, Ending.OUTSIDE),
-}
+_TOO_LARGE = np.array(
+    [
+        *(Ending.ZIGZAGGING, Ending.CLIMBED, Ending.OSCILLATING, Ending.OVERSHOOTING),
+        *(Ending.OVERLEAPT, Ending.OVERFLOW, Ending.OUTSIDE),
+    ]
+)
 
 
-def suggest(problem: Problem, iteration: Iteration, endings: list[Ending], rates: Array) -> Array:
+def suggest(problem: Problem, iteration: Iteration, endings: Array, rates: Array) -> Array:
     """For each run, a rate that ends lower, if its own was too large or a hundred times too small; else NaN."""
     trace = iteration.trace
     change = np.abs(trace.gradient - trace.start_gradient).max(axis=0)
     slow = (2 * change < np.abs(trace.start_gradient).max(axis=0)) & (trace.steps > 0)
-    slow &= [ending is Ending.ON_THE_WAY or ending is Ending.CRAWLING for ending in endings]
+    slow &= (endings == Ending.ON_THE_WAY) | (endings == Ending.CRAWLING)
     # On a large model, the search for a rate would take several times as long as a short run did.
     slow &= problem.objective.work <= MAX_EXPLORING_WORK or iteration.max_steps >= 10 * POWER_ITERATIONS
-    large = np.array([ending in _TOO_LARGE for ending in endings])
+    large = (endings[:, None] == _TOO_LARGE).any(axis=1)
     suggestions = np.full(len(rates), np.nan)
     (runs,) = (slow | large).nonzero()
     if not runs.size:
@@ -42,7 +44,7 @@ def suggest(problem: Problem, iteration: Iteration, endings: list[Ending], rates
     starts = trace.start_x[:, runs]
     shared = (starts == starts[:, :1]).all()
     starts = starts[:, :1] if shared else starts
-    arrived = np.array([ending is Ending.MINIMUM for ending in endings]) & (trace.start_x == starts[:, :1]).all(axis=0)
+    arrived = (endings == Ending.MINIMUM) & (trace.start_x == starts[:, :1]).all(axis=0)
     minimum = trace.x[:, np.where(arrived, rates, np.inf).argmin()] if arrived.any() else None
     tried, values = _first_guess(problem.exact, starts, shared, minimum), np.full(starts.shape[1], np.nan)
     for _ in range(MAX_TRIALS):
@@ -96,7 +98,7 @@ def _two_digits(rates: Array) -> Array:
 def _trial(problem: Problem, like: Iteration, starts: Array, rates: Array) -> Array:
     """The last value at each rate; NaN unless the run is still going down then, or has arrived."""
     lr = {"lr": rates if len(rates) > 1 else np.array(rates[0])}
-    solver = FixedStep(problem, RULES["gd"], lr, starts, like.max_steps, wanted_every=int(bool(like.stop_by)))
+    solver = FixedStep(problem, RULES["gd"], lr, starts, like.max_steps, may_stop_early=bool(like.stop_by))
     with budget.unreported():
         trace = Iteration(solver, like.max_steps, stop_by=like.stop_by).run()
     if (trace.stop == Stop.TIME).any():

@@ -1,7 +1,7 @@
 """Carry out the runs of a request. Those with the same update rule advance together, as one array."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,16 +19,27 @@ from service.tolerances import TOLERANCE
 from service.verdict.assess import Judge
 
 DEFAULT_STEPS = 10
+# In machine code: a step with its row of the history, and an element-operation.
+STEP_SECONDS, WORK_SECONDS = 1e-7, 1e-10
 
 
-@dataclass(slots=True)
+@dataclass
 class Setup:
+    """Of the runs that share an optimizer and a step number. Each array's last axis runs over them."""
+
     optimizer: str
-    start: Array
-    settings: Mapping[str, float]  # lr and every option
-    rate_schedule: RateSchedule | None = None  # in place of lr
+    positions: Sequence[int]  # among the runs of the request
+    starts: Array
+    settings: Mapping[str, Array]  # lr and every option
     step: int = 0  # steps taken in earlier requests
     memory: Array | None = None  # the rule's, after those
+    rate_schedules: Sequence[RateSchedule | None] = ()  # if any run has one in place of lr
+
+    def repeated_from(self, starts: Array) -> "Setup":
+        """This lone run, afresh from each of these."""
+        count = starts.shape[1]
+        settings = {name: column.repeat(count) for name, column in self.settings.items()}
+        return Setup(self.optimizer, range(count), starts, settings, rate_schedules=[*self.rate_schedules] * count)
 
 
 @dataclass(frozen=True)
@@ -47,33 +58,36 @@ class Schedule:
 
 
 def run_all(problem: Problem, schedule: Schedule, setups: Sequence[Setup]) -> list[Run]:
-    groups: dict[tuple[str, int], list[int]] = {}
-    for index, setup in enumerate(setups):
-        groups.setdefault((setup.optimizer, setup.step), []).append(index)
-    if groups.keys() != {("auto", 0)} and not schedule.tolerance:
+    """In the order of their positions."""
+    if any(setup.optimizer != "auto" for setup in setups) and not schedule.tolerance:
         schedule.thinning.refuse_if_past(schedule.steps_for("gd"))
     runs: dict[int, Run] = {}
-    try:
-        for (optimizer, _), indices in groups.items():
+    with contextlib.suppress(budget.OutOfTimeError):
+        for setup in setups:
             if runs:
                 budget.check()
-            if optimizer != "auto":
-                runs.update(zip(indices, _run_batch(problem, schedule, [setups[i] for i in indices]), strict=True))
+            if setup.optimizer != "auto":
+                runs.update(zip(setup.positions, _run_batch(problem, schedule, setup), strict=True))
                 continue
-            for index in indices:
+            for position, start in zip(setup.positions, setup.starts.T.copy(), strict=True):
                 budget.check()
                 steps = schedule.steps_for("auto")
-                runs[index] = auto.minimise(problem, setups[index].start, steps, schedule.tolerance, schedule.thinning)
-    except budget.OutOfTimeError:
-        # As one batch, those that never began are answered from their starts in a single call.
-        waiting = [index for index in range(len(setups)) if index not in runs]
-        unconstrained = Problem(problem.objective, problem.bounds)
-        starts = [Setup("gd", setups[index].start, {"lr": 0.0}) for index in waiting]
-        runs.update(zip(waiting, _run_batch(unconstrained, schedule, starts), strict=True))
-        for index in waiting:
-            runs[index].memory = setups[index].memory
-            runs[index].violation = np.inf if problem.constraints else 0.0
-    return [runs[index] for index in range(len(setups))]
+                runs[position] = auto.minimise(problem, start, steps, schedule.tolerance, schedule.thinning)
+    if len(runs) < sum([len(setup.positions) for setup in setups]):
+        runs |= _never_begun(problem, schedule, setups, runs.keys())
+    return [runs[position] for position in range(len(runs))]
+
+
+def _never_begun(problem: Problem, schedule: Schedule, setups: Sequence[Setup], done: Container[int]) -> dict[int, Run]:
+    """As one batch, they are answered from their starts in a single call."""
+    waiting = {at: (setup, column) for setup in setups for column, at in enumerate(setup.positions) if at not in done}
+    starts = np.column_stack([setup.starts[:, column] for setup, column in waiting.values()])
+    idle = Setup("gd", list(waiting), starts, {"lr": np.zeros(len(waiting))})
+    runs = _run_batch(Problem(problem.objective, problem.bounds), schedule, idle)
+    for run, (setup, column) in zip(runs, waiting.values(), strict=True):
+        run.memory = None if setup.memory is None else setup.memory[:, column]
+        run.violation = np.inf if problem.constraints else 0.0
+    return dict(zip(waiting, runs, strict=True))
 
 
 def best_of(runs: Sequence[Run]) -> int:
@@ -82,18 +96,18 @@ def best_of(runs: Sequence[Run]) -> int:
     return min(range(len(runs)), key=ranks.__getitem__)
 
 
-def _run_batch(problem: Problem, schedule: Schedule, setups: Sequence[Setup]) -> list[Run]:
-    optimizer, tolerance = setups[0].optimizer, schedule.tolerance
+def _run_batch(problem: Problem, schedule: Schedule, setup: Setup) -> list[Run]:
+    optimizer, tolerance, starts = setup.optimizer, schedule.tolerance, np.ascontiguousarray(setup.starts)
     rule, steps = RULES[optimizer], schedule.steps_for(optimizer)
-    budget.expect(steps * (2e-7 + len(setups) * problem.objective.work * 1e-9) * (not tolerance))
-    starts = np.ascontiguousarray(np.array([setup.start for setup in setups]).T)
-    columns = {name: [setup.settings[name] for setup in setups] for name in setups[0].settings}
-    settings = {name: np.array(column if len(set(column)) > 1 else column[0]) for name, column in columns.items()}
-    training = _training(schedule, setups, rule.memory_size(len(starts)))
+    budget.expect(steps * (STEP_SECONDS + starts.shape[1] * problem.objective.work * WORK_SECONDS) * (not tolerance))
+    settings = {
+        name: column if (column != column[0]).any() else np.array(column[0]) for name, column in setup.settings.items()
+    }
+    training = Training(setup.rate_schedules, schedule.minibatches, setup.step, setup.memory, schedule.keeps_memory)
     sampled = problem.objective if schedule.minibatches else None
     judge = Judge(problem.exact, auto.explore, tolerance or TOLERANCE, rule.second_order, sampled)
-    wanted_every = 1 if tolerance or schedule.thinning.every is None else schedule.thinning.every
-    solver = FixedStep(problem, rule, settings, starts, steps, wanted_every, training)
+    wanted_every = 1 if schedule.thinning.every is None else schedule.thinning.every
+    solver = FixedStep(problem, rule, settings, starts, steps, wanted_every, training, bool(tolerance))
     iteration = Iteration(solver, steps, schedule.thinning, judge if tolerance else None)
     memory = iteration.run().memory
     runs = iteration.results(judge)
@@ -103,16 +117,8 @@ def _run_batch(problem: Problem, schedule: Schedule, setups: Sequence[Setup]) ->
     is_plain = optimizer == "gd" and not (training.schedules or training.minibatches)
     if is_plain and any(run.ending.status != "converged" for run in runs):
         with contextlib.suppress(budget.OutOfTimeError):
-            rates = rate.suggest(problem, iteration, [run.ending for run in runs], np.array(columns["lr"]))
+            endings = np.fromiter([run.ending for run in runs], object)
+            rates = rate.suggest(problem, iteration, endings, setup.settings["lr"])
             for index in np.flatnonzero(rates > 0).tolist():
                 runs[index].suggested_lr = float(rates[index])
     return runs
-
-
-def _training(schedule: Schedule, setups: Sequence[Setup], memory_size: int) -> Training:
-    rates = [setup.rate_schedule for setup in setups]
-    memory = np.zeros((memory_size, len(setups)))
-    for run, setup in enumerate(setups):
-        if setup.memory is not None:
-            memory[:, run] = setup.memory
-    return Training(rates if any(rates) else (), schedule.minibatches, setups[0].step, memory, schedule.keeps_memory)

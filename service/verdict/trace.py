@@ -6,7 +6,8 @@ from service.arrays import Array
 from service.kernels.stepping import Block
 from service.problem.scales import Scales
 
-# The first steps show how far each variable strays on the way down. The last show whether a run grows or swings.
+# The first steps show how far each variable strays on the way down. The last values, and the very last
+# points, show whether a run grows or swings.
 HEAD, TAIL, TAIL_POINTS = 8, 32, 4
 
 
@@ -31,14 +32,15 @@ class Trace:
 
     def advance(self, block: Block, first: int, kept: Array) -> None:
         """Each run keeps so many of the block's rows, of which the first is at this step."""
-        (runs,) = kept.nonzero()
-        last = kept[runs] - 1
+        # Picking a row for each run is many times slower than taking one row for all.
+        together = kept.min() == len(block.values)
+        runs = slice(None) if together else kept.nonzero()[0]
+        last = len(block.values) - 1 if together else kept[runs] - 1
         self.steps[runs] = first + last
-        self.x[:, runs] = block.x[last, :, runs].T
         self.value[runs] = block.values[last, runs]
-        self.gradient[:, runs] = block.gradients[last, :, runs].T
-        if self.memory is not None and block.memory is not None:
-            self.memory[:, runs] = block.memory[last, :, runs].T
+        for own, rows in (self.x, block.x), (self.gradient, block.gradients), (self.memory, block.memory):
+            if own is not None and rows is not None:
+                own[:, runs] = rows[last] if together else rows[last, :, runs].T
 
     def revalue(self, values: Array, gradients: Array) -> None:
         """Replace the last mini-batch's numbers by those of all the rows, unless some other row is undefined there."""
@@ -55,8 +57,10 @@ class Trace:
 
     def extend_tail(self, block: Block, norms: Array, kept: Array) -> None:
         self.tail_x = _extended(self.tail_x, block.x, kept, TAIL_POINTS)
+        self.tail_norms = _extended(self.tail_norms, norms, kept, TAIL_POINTS)
+        if block.skipped is not None:
+            self.tail_values = _extended(self.tail_values, last := block.skipped[-TAIL:], len(last) * (kept > 0), TAIL)
         self.tail_values = _extended(self.tail_values, block.values, kept, TAIL)
-        self.tail_norms = _extended(self.tail_norms, norms, kept, TAIL)
 
 
 def _extended(tail: Array, rows: Array, kept: Array, length: int) -> Array:

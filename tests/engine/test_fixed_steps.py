@@ -14,6 +14,7 @@ from service.solvers import fixed_step
 from service.solvers.rules import RULES
 
 ROSENBROCK = "100*(y - x^2)^2 + (1 - x)^2"
+AUTO_STATE = {"version": 1, "optimizer": "auto", "maximize": False, "step": 3, "memory": {}}
 
 
 def published_steps(optimizer, x, lr, count):
@@ -168,6 +169,8 @@ def test_runs_match_the_same_requests_alone(service):
         ({"optimizer": "auto", "lr": 0.1}, "/lr"),
         ({"runs": [{"optimizer": "adam", "options": {"momentum": 0.5}}]}, "/runs/0/options/momentum"),
         ({"runs": [{"init_x": [1, 2]}]}, "/runs/0/init_x"),
+        ({"runs": [{"lr": 0.1}, {"state": AUTO_STATE}]}, "/runs/1/state"),
+        ({"runs": [{"lr": 0.1}, {}, {"lr": 0.1, "init_x": 5}], "bounds": {"x": [0, 2]}}, "/runs/2/init_x"),
         ({"bounds": {"y": [0, 1]}}, "/bounds/y"),
         ({"bounds": {"x": [2, 0]}}, "/bounds/x"),
         ({"bounds": {"x": [2, None]}}, "/init_x"),
@@ -217,6 +220,7 @@ def test_blocks_and_skips_do_not_change_a_bit(service, monkeypatch, eager, seed)
     monkeypatch.setattr(fixed_step, "MIN_SKIPPED", math.inf)
     monkeypatch.setattr(fixed_step, "FIRST_BLOCK_STEPS", 7)
     monkeypatch.setattr(fixed_step, "MAX_GROWTH", 1)
+    monkeypatch.setattr(steps.NativeStepper, "affordable_steps", Stepper.affordable_steps)
     assert service.ask("/descent", **request) == skipping
 
 

@@ -21,6 +21,7 @@ from service.formula.texts import Text
 from service.kernels import evaluator as evaluators
 from service.kernels.compiled import Cache
 from service.kernels.native import kernel, machine
+from service.kernels.native.threaded import ThreadedCode, ThreadedWriter
 from service.kernels.objective import Objective
 from service.settings import SETTINGS
 
@@ -36,25 +37,44 @@ MAGNITUDES = [0.0, 5e-324, 1e-200, 1e-9, 0.3, 0.5, 0.999999, 1, 1.7, 2, 3, 20, 7
 AWKWARD = [math.nan, *MAGNITUDES, *(-number for number in MAGNITUDES)]
 
 
+def compile_at_once(monkeypatch, after=0):
+    """Or once a kernel has taken so many points as threaded code."""
+
+    def code(self, ahead):
+        if isinstance(self._code, ThreadedCode) and self.points_run >= after:
+            self._compile()
+        return self._code
+
+    monkeypatch.setattr(kernel.Kernel, "code", code)
+
+
 @pytest.fixture
 def both(monkeypatch):
-    """Evaluates something of an objective by machine code, however small it is, and by numexpr."""
-    runs, run = [], kernel.Kernel.run
-    monkeypatch.setattr(kernel.Kernel, "run", lambda *arguments: runs.append(1) or run(*arguments))
+    """Evaluates something of an objective by machine code, however small it is, and by numexpr.
+
+    On the way it checks that threaded and compiled code give the same bits.
+    """
+    runs, run = [], kernel.Call._run
+    monkeypatch.setattr(kernel.Call, "_run", lambda self, *given: (run(self, *given), runs.append(type(self._code))))
     monkeypatch.setattr(kernel, "SAVED_SECONDS", 1e9)
-    monkeypatch.setattr(evaluators, "LONG_ARRAY", 0)
+    monkeypatch.setattr(kernel, "COMPILE_SECONDS", 1e9)
+    monkeypatch.setattr(evaluators, "MAX_LANES", 0)
 
     def evaluate(text, point, data, ask, host=HOST, compiles=True):
         results = []
-        for chosen in host, None:
-            monkeypatch.setattr(binding, "CACHE", Cache(2**25))
-            monkeypatch.setattr(machine, "host", lambda chosen=chosen: chosen)
-            runs.clear()
-            texts = [Text(text, "/function", "expression")]
-            with np.errstate(all="ignore"), binding.bind_texts(texts, data, point, "/at") as evaluator:
-                results.append(ask(Objective(evaluator)))
-            assert bool(runs) == bool(chosen and compiles)
-        return results
+        for chosen, threaded in (host, True), (host, False), (None, False):
+            with monkeypatch.context() as patch:
+                patch.setattr(binding, "CACHE", Cache(2**25))
+                patch.setattr(machine, "host", lambda chosen=chosen: chosen)
+                if not threaded:
+                    compile_at_once(patch)
+                runs.clear()
+                texts = [Text(text, "/function", "expression")]
+                with np.errstate(all="ignore"), binding.bind_texts(texts, data, point, "/at") as evaluator:
+                    results.append(ask(Objective(evaluator)))
+            assert {code is ThreadedCode for code in runs} == ({threaded} if chosen and compiles else set())
+        np.testing.assert_equal(results[0], results[1])
+        return results[1:]
 
     return evaluate
 
@@ -125,7 +145,8 @@ def assert_close(got, expected):
 
 @pytest.mark.parametrize("text", ARRAY_FORMULAS)
 @pytest.mark.parametrize(
-    ("rows", "columns", "host"), [(2, 3, "this"), (5, 16, "this"), *[(9, 13, name) for name in HOSTS]]
+    ("rows", "columns", "host"),
+    [(2, 3, "this"), (5, 16, "this"), (3, 531, "this"), (270, 4, "this"), *[(9, 13, name) for name in HOSTS]],
 )
 def test_array_formulas_agree_with_their_derivatives(both, text, rows, columns, host):
     point, data, (x, direction) = array_problem(rows, columns)
@@ -174,14 +195,13 @@ def test_a_long_sum_keeps_its_digits(both):
     assert got == pytest.approx(math.fsum(x), rel=5e-16)
 
 
-def test_optimised_code_and_short_slices_give_the_same_bits(both, monkeypatch):
+def test_short_slices_give_the_same_bits(both, monkeypatch):
     point, data, (x, _) = array_problem(9, 13)
     text = " + ".join(ARRAY_FORMULAS[:4])
     plain, _ = both(text, point, data, lambda objective: objective.first_order(x)[1])
-    monkeypatch.setattr(kernel, "OPTIMISING", 0)
     monkeypatch.setattr(kernel, "SLICE_SECONDS", 0)
-    optimised, _ = both(text, point, data, lambda objective: objective.first_order(x)[1])
-    np.testing.assert_array_equal(plain, optimised)
+    sliced, _ = both(text, point, data, lambda objective: objective.first_order(x)[1])
+    np.testing.assert_array_equal(plain, sliced)
 
 
 @pytest.mark.parametrize(
@@ -196,8 +216,8 @@ def test_other_formulas_stay_with_numexpr(both, text):
 
 def test_a_long_batch_stops_at_the_deadline(both, monkeypatch):
     monkeypatch.setattr(kernel, "SLICE_SECONDS", 0)
-    limit, run, slices = budget.Budget(), kernel.Kernel.run, []
-    monkeypatch.setattr(kernel.Kernel, "run", lambda *arguments: (run(*arguments), slices.append(limit.cancel())))
+    limit, run, slices = budget.Budget(), kernel.Call._run, []
+    monkeypatch.setattr(kernel.Call, "_run", lambda *arguments: (run(*arguments), slices.append(limit.cancel())))
     with pytest.raises(budget.OutOfTimeError):
         limit.run(lambda: both("sin(a)", {"a": np.array(0.0)}, {}, lambda objective: objective.value(np.ones((1, 99)))))
     assert len(slices) == 1
@@ -205,9 +225,15 @@ def test_a_long_batch_stops_at_the_deadline(both, monkeypatch):
 
 @pytest.fixture
 def codes(monkeypatch):
-    """Weak references to the machine code made during a test."""
-    made, make = [], machine.Code
-    monkeypatch.setattr(machine, "Code", lambda *given: (code := make(*given), made.append(weakref.ref(code)))[0])
+    """Weak references to the threaded and the compiled code of the kernels made during a test."""
+    made, compile_, finish = [], kernel.Kernel._compile, ThreadedWriter.finish
+
+    def noting(code):
+        made.append(weakref.ref(code))
+        return code
+
+    monkeypatch.setattr(ThreadedWriter, "finish", lambda writer: noting(finish(writer)))
+    monkeypatch.setattr(kernel.Kernel, "_compile", lambda self: (compile_(self), noting(self._owners[0])))
     monkeypatch.setattr(binding, "CACHE", Cache(2**25))
     return made
 
@@ -243,6 +269,29 @@ def test_the_first_kernel_of_a_process_finds_the_c_library():
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
 
 
+def test_a_long_run_is_compiled_on_its_way_and_keeps_its_bits(service, codes, monkeypatch):
+    request = {"function": "x^2 + sin(y)", "init_x": [1, 2], "optimizer": "adam", "step_num": 3000, "tolerance": 1e-9}
+    monkeypatch.setattr(kernel, "COMPILE_SECONDS", 1e9)
+    threaded = service.ask("/descent", **request)
+    assert [type(code()) for code in codes] == [ThreadedCode]
+    monkeypatch.setattr(binding, "CACHE", Cache(2**25))
+    monkeypatch.setattr(kernel, "COMPILE_SECONDS", 0)
+    monkeypatch.setattr(kernel, "COMPILE_OPERATION_SECONDS", 0)
+    assert service.ask("/descent", **request) == threaded
+    assert isinstance(codes[-1](), machine.Code)
+
+
+def test_a_sweep_over_slices_keeps_its_bits_when_it_is_compiled_half_way(service, codes, monkeypatch):
+    request = {"function": "sum(x[1:]^2) + sum(sin(x[::2] - mean(x)))", "init_x": [1, 2, 0.5, 1, 3], "step_num": 400}
+    request |= {"runs": [{"lr": rate / 1000} for rate in range(1, 41)], "tolerance": 1e-9}
+    compile_at_once(monkeypatch, after=math.inf)
+    threaded = service.ask("/descent", **request)
+    monkeypatch.setattr(binding, "CACHE", Cache(2**25))
+    compile_at_once(monkeypatch, after=1)
+    assert service.ask("/descent", **request) == threaded
+    assert any(isinstance(code(), machine.Code) for code in codes)
+
+
 def test_short_work_is_not_compiled(service, codes):
     service.gradient(**LONG | {"data": {"t": [1, 2, 3]}})
     assert not codes
@@ -250,6 +299,7 @@ def test_short_work_is_not_compiled(service, codes):
 
 def test_code_is_freed_with_its_cache_entry(service, codes, monkeypatch):
     monkeypatch.setattr(binding, "CACHE", Cache(0))
+    compile_at_once(monkeypatch)
     service.gradient(**LONG)
     gc.collect()
-    assert codes and not any(code() for code in codes)
+    assert len(codes) == 2 and not any(code() for code in codes)

@@ -1,8 +1,8 @@
 """A compiled graph, what it costs to make and to run, and the checked call into it."""
 
 import math
-from collections.abc import Sequence
-from time import thread_time
+from collections.abc import Callable, Sequence
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,28 +17,39 @@ from service.kernels.fusion import Batch, Varies, schedule
 from service.kernels.native import machine
 from service.kernels.native.library import C_FUNCTIONS, UnsupportedError
 from service.kernels.native.loops import VIEWS, simplify
-from service.kernels.native.lowering import PORT_ENTRIES, Lowering, Port
-from service.kernels.native.writer import INLINE
+from service.kernels.native.lowering import LANES, MIN_VECTOR_LENGTH, PORT_ENTRIES, REPEATS, Lowering, Port
+from service.kernels.native.threaded import BLOCK, ThreadedWriter, aligned
+from service.kernels.native.writer import INLINE, Writer
 from service.kernels.plan import Plan
 
 # Neither compiling nor one repeat can be interrupted. These keep each under about half a second at worst.
-MAX_OPERATIONS, MAX_INSTRUCTIONS, MAX_OPTIMISED_INSTRUCTIONS = 2000, 15_000, 5000
+MAX_OPERATIONS, MAX_INSTRUCTIONS = 2000, 15_000
 MAX_SECONDS = 0.01
 MAX_SCRATCH_SIZE = 8_000_000
 # A kernel returns about this often, for the deadline and for progress.
 SLICE_SECONDS = 0.005
-# Measured inside a request: compiling a kernel, and each of its operations.
-COMPILE_SECONDS, COMPILE_OPERATION_SECONDS = 2e-3, 5e-5
-# Optimised code takes this many times as long to compile, and saves this share of the running time.
-OPTIMISING, OPTIMISED_SAVING = 3, 0.2
+# Measured inside a request: making a kernel as threaded code, and compiling it; once, and for each operation.
+BUILD_SECONDS, BUILD_OPERATION_SECONDS = 3e-4, 6e-6
+COMPILE_SECONDS, COMPILE_OPERATION_SECONDS = 1.5e-3, 3e-5
+# The share of threaded code's time that compiling saves, one number at a time and in vectors.
+SCALAR_SAVING, VECTOR_SAVING = 0.6, 0.25
+# A kernel's pace is known once it has run for this share of the time that would repay compiling.
+PACE_SHARE = 0.1
 # Measured, for one number in a vector: arithmetic, a function of the C library, any other, and a term of a product.
 ARITHMETIC_SECONDS, FUNCTION_SECONDS, SPECIAL_SECONDS, PRODUCT_SECONDS = 1e-10, 1.5e-9, 5e-8, 5e-11
+# What an operation costs however few its numbers are.
+INSTRUCTION_SECONDS = 1e-9
 # What machine code saves over numexpr on an element-wise result, and how many of those a function counts as.
 SAVED_SECONDS, FUNCTION_ELEMENTS = 4e-10, 5
 # A narrower batch would leave most lanes idle.
 MIN_LANES = 4
-# An engine with its pages of code and constants, and the text and code of an instruction.
+# In lanes each array is held for a whole block, so long arrays get shorter blocks, down to this.
+MIN_BLOCK = 32
+# An engine with its pages of code and constants, and an instruction with the part of the graph that is kept for it.
 BYTES_PER_KERNEL, BYTES_PER_INSTRUCTION = 40_000, 120
+
+# Takes a table of counts and addresses.
+Code = Callable[[Array], None]
 
 
 class Cost(NamedTuple):
@@ -50,8 +61,8 @@ class Cost(NamedTuple):
     widest: int  # numbers in the largest result
 
     @property
-    def compile_seconds(self) -> float:
-        return COMPILE_SECONDS + self.operations * COMPILE_OPERATION_SECONDS
+    def build_seconds(self) -> float:
+        return BUILD_SECONDS + self.operations * BUILD_OPERATION_SECONDS
 
     @property
     def fits(self) -> bool:
@@ -80,7 +91,7 @@ def estimate(operands: Operands, outputs: int, data: Sequence[Node]) -> Cost:
 
 
 class Kernel:
-    """Holds no request's values, and belongs to one cache entry."""
+    """Belongs to one cache entry. It starts as threaded code, and is compiled if it runs long enough to repay that."""
 
     def __init__(
         self,
@@ -112,19 +123,24 @@ class Kernel:
         results = iter(program.outputs)
         outputs = [port._replace(nodes=[next(results) for _ in port.nodes]) for port in outputs]
         self.constant_sizes = [node.size for node in constants]
-        lowering = Lowering(host, [*[Port([node]) for node in constants], *inputs], outputs, program.operands, in_lanes)
-        self.scratch_size = lowering.scratch_size
-        self._text, self._owners = lowering.writer.text(), lowering.writer.owners
-        instructions = self._text.count("\n")
-        if self.scratch_size > MAX_SCRATCH_SIZE or instructions > MAX_INSTRUCTIONS:
+        self._lowered = [*[Port([node]) for node in constants], *inputs], outputs, program.operands, in_lanes
+        block = max(MIN_BLOCK, BLOCK >> (self.cost.widest // MIN_BLOCK).bit_length()) if in_lanes else BLOCK
+        # Compiled code has narrower blocks, so it needs no more.
+        self.scratch_size = Lowering(writer := ThreadedWriter(host, block), *self._lowered).scratch_size
+        if self.scratch_size > MAX_SCRATCH_SIZE:
             raise UnsupportedError
-        self._code: machine.Code | None = None
-        # How much longer it must run for optimised code to pay; infinite if it will get none, or has it.
-        self._patience = OPTIMISING * self.cost.compile_seconds / OPTIMISED_SAVING
-        if instructions > MAX_OPTIMISED_INSTRUCTIONS:
-            self._patience = math.inf
+        threaded = writer.finish()
+        self._code: Code = threaded
+        self._compile_seconds = COMPILE_SECONDS + self.cost.operations * COMPILE_OPERATION_SECONDS
+        # How long it must run for compiling to pay; infinite if it is too large for that, or compiled already.
+        scalar = not in_lanes and self.cost.widest < MIN_VECTOR_LENGTH
+        self._break_even = self._compile_seconds / (SCALAR_SAVING if scalar else VECTOR_SAVING)
+        if threaded.length > MAX_INSTRUCTIONS:
+            self._break_even = math.inf
+        self.seconds_run, self.points_run = 0.0, 0
         calls = self._invariants.length if self._invariants else 0
-        compiled.program_bytes += BYTES_PER_KERNEL + BYTES_PER_INSTRUCTION * instructions + BYTES_PER_CALL * calls
+        compiled.program_bytes += BYTES_PER_KERNEL + BYTES_PER_INSTRUCTION * threaded.length + BYTES_PER_CALL * calls
+        compiled.program_bytes += threaded.size_in_bytes
 
     def constants(self, data: Sequence[Array]) -> list[Array]:
         plan = self._invariants
@@ -133,17 +149,25 @@ class Kernel:
         arrays += plan.run(plan.prepare(data), ()) if plan else ()
         return [np.ascontiguousarray(array, float) for array in arrays]
 
-    def run(self, table: Array, seconds: float) -> None:
-        """Optimised code gives the same bits, so a clock may decide when to make it."""
-        if not self._code or self._patience < 0:
-            optimised = self._patience < seconds
-            budget.expect(self.cost.compile_seconds * (OPTIMISING if optimised else 1) / 2)
-            self._code = machine.Code(self._text, self.host, optimised)
-            if optimised:
-                self._text, self._patience = "", math.inf
-        began = thread_time()
-        self._code.call(table.ctypes.data)
-        self._patience -= thread_time() - began
+    def seconds(self, points: int) -> float:
+        """An estimate for so many at once."""
+        calls = 1 if self.in_lanes else points
+        return points * (self.cost.seconds + ARITHMETIC_SECONDS) + calls * self.cost.operations * INSTRUCTION_SECONDS
+
+    def code(self, ahead: int) -> Code:
+        """For so many more points. Both kinds of code give the same bits, so a clock may choose."""
+        timed = self.seconds_run > PACE_SHARE * self._break_even
+        if timed and self.seconds_run * (1 + ahead / self.points_run) > self._break_even:
+            self._compile()
+        return self._code
+
+    def _compile(self) -> None:
+        budget.expect(self._compile_seconds / 2)
+        Lowering(writer := Writer(self.host), *self._lowered)
+        code = machine.Code(writer.text(), self.host, optimised=False)
+        function = machine.function(code.address("kernel"))
+        self._owners = code, writer.owners
+        self._code, self._break_even = lambda table: function(table.ctypes.data), math.inf
 
 
 def build(
@@ -160,14 +184,16 @@ def build(
 class Call:
     """A kernel with one request's data."""
 
-    def __init__(self, kernel: Kernel, data: Sequence[Array]):
+    def __init__(self, kernel: Kernel, data: Sequence[Array], planned: int = 0):
+        """`planned` is how many points it is expected to take, in all its calls."""
         self.kernel = kernel
+        self._planned = planned
         self._constants = kernel.constants(data)
         if [array.size for array in self._constants] != kernel.constant_sizes:
             raise ValueError("the data do not have the shapes that the kernel was compiled for")
-        self._scratch = np.zeros(kernel.scratch_size + 8)
-        # Vectors that start on a cache line load faster.
-        self._head = [-(-self._scratch.ctypes.data // 64) * 64]
+        self._scratch = aligned(kernel.scratch_size)
+        self._code: Code | None = None  # that last used it
+        self._head = [self._scratch.ctypes.data]
         self._head += [entry for array in self._constants for entry in (array.ctypes.data, 0, 0)]
         self._sizes = [sum([node.size for node in port.nodes]) for port in kernel.ports]
 
@@ -183,16 +209,16 @@ class Call:
             if not sound or not (rows == 1 or (port.moving and rows in (2, repeats))):
                 raise ValueError("an array does not fit its port")
             table += (array.ctypes.data, array.strides[0] // 8, -1 if rows > 2 else rows - 1)
-        self._run(np.array(table, np.int64), repeats, batch)
+        self._run_in_slices(np.array(table, np.int64), repeats, batch)
 
-    def _run(self, table: Array, repeats: int, batch: int) -> None:
+    def _run_in_slices(self, table: Array, repeats: int, batch: int) -> None:
         kernel = self.kernel
-        # A short array is as slow as a whole vector.
-        seconds = kernel.cost.seconds + kernel.cost.operations * (1e-9 if batch == 1 else 0)
-        points = max(1, int(SLICE_SECONDS / (seconds + ARITHMETIC_SECONDS)))
+        ahead = max(self._planned, repeats * batch)
+        self._planned -= repeats * batch
+        points = max(1, int(SLICE_SECONDS * batch / kernel.seconds(batch)))
         if repeats * batch <= points:
             table[:2] = repeats, batch
-            kernel.run(table, repeats * batch * seconds)
+            self._run(table, ahead)
             return
         ports = table[len(table) - PORT_ENTRIES * len(kernel.ports) :].reshape(-1, PORT_ENTRIES)
         addresses, strides, masks = ports.T.copy()
@@ -207,4 +233,14 @@ class Call:
                     budget.check()
                 table[:2] = min(turns, repeats - repeat), min(lanes, batch - lane)
                 ports[:, 0] = addresses + 8 * ((repeat & masks) * strides + lane * batched)
-                kernel.run(table, repeats * batch * seconds)
+                self._run(table, ahead - repeat * batch)
+
+    def _run(self, table: Array, ahead: int) -> None:
+        kernel, code = self.kernel, self.kernel.code(ahead)
+        # The two kinds of code lay out the scratch differently, and a scatter counts on its zeros.
+        if self._code not in (None, code):
+            self._scratch.fill(0)
+        self._code, began = code, perf_counter()
+        code(table)
+        kernel.seconds_run += perf_counter() - began
+        kernel.points_run += int(table[REPEATS] * table[LANES])

@@ -1,4 +1,4 @@
-"""Lower a graph to LLVM IR. This is the only lowering: derivatives and update rules arrive here as nodes.
+"""Lower a graph to loops. This is the only lowering: derivatives and update rules arrive here as nodes.
 
 A kernel repeats its graph, each time on the next part of its ports' memory. Vectors run either along the arrays of
 one point or, `in_lanes`, across a batch of points. Every offset follows from shapes, which NumPy checks here.
@@ -20,8 +20,7 @@ from service.formula.structure import kept_shape, numpy_key
 from service.kernels.assembler import Operands
 from service.kernels.native.library import UnsupportedError
 from service.kernels.native.loops import REDUCTIONS, VIEWS, Loop, arrange, is_elementwise
-from service.kernels.native.machine import Host
-from service.kernels.native.writer import Writer
+from service.kernels.native.target import Target, Value
 
 # The table that a kernel is given starts with these; then each port has an address, a stride and a period mask.
 REPEATS, LANES, BATCH, SCRATCH, PORTS = range(5)
@@ -44,11 +43,11 @@ class Port(NamedTuple):
 class _Place:
     """Where a node's elements are, counted in `scale` numbers from `address`."""
 
-    address: str
+    address: Value
     offset: int
     shape: Shape
     strides: tuple[int, ...]
-    scale: int | str = 1  # over 1 if each element is a vector of lanes
+    scale: Value = 1  # over 1 if each element is a vector of lanes
     masked: bool = False  # the last vector of lanes may run past the batch
 
     def view(self, node: Node) -> "_Place":
@@ -70,27 +69,29 @@ def _dense(shape: Shape) -> tuple[int, ...]:
 
 
 class Lowering:
-    def __init__(self, host: Host, inputs: Sequence[Port], outputs: Sequence[Port], operands: Operands, in_lanes: bool):
+    def __init__(
+        self, writer: Target, inputs: Sequence[Port], outputs: Sequence[Port], operands: Operands, in_lanes: bool
+    ):
         """`operands` is the schedule of the outputs. The table lists the inputs first."""
-        self.writer = writer = Writer(host)
+        self.writer = writer
         self.scratch_size = 0  # in numbers, which must start as zeros
         self._in_lanes = in_lanes
-        self._lanes = host.width if in_lanes else 1
+        self._lanes = writer.block if in_lanes else 1
         self._operands = dict(operands)
         self._places: dict[Node, _Place] = {}
-        self._scalars: dict[Node, str] = {}
-        self._lane_mask: str | None = None
+        self._scalars: dict[Node, Value] = {}
+        self._lane_mask: Value = None
         # Of the loop being written: its shape, the indices of its axes, and the axis that vectors run along.
         self._shape: Shape = ()
-        self._indices: dict[int, str] = {}
+        self._indices: dict[int, Value] = {}
         self._vector_axis: int | None = None
-        self._mask: str | None = None
-        self._values: dict[Node, str] = {}
+        self._mask: Value = None
+        self._values: dict[Node, Value] = {}
         self._scratch = writer.argument(SCRATCH, "ptr")
         with ExitStack() as stack:
             repeat = stack.enter_context(writer.loop(writer.argument(REPEATS, "i64")))
             writer.set_width(self._lanes)
-            lane: int | str = 0
+            lane: Value = 0
             if in_lanes:
                 count = writer.argument(LANES, "i64")
                 lane = stack.enter_context(writer.loop(count, self._lanes))
@@ -102,13 +103,13 @@ class Lowering:
             for loop in loops:
                 self._write(loop)
 
-    def _connect(self, number: int, port: Port, repeat: str, lane: int | str, is_output: bool) -> None:
+    def _connect(self, number: int, port: Port, repeat: Value, lane: Value, is_output: bool) -> None:
         if not is_output and not any(node in self._operands for node in port.nodes):
             return
         writer, entry = self.writer, PORTS + PORT_ENTRIES * number
         address = writer.argument(entry, "ptr")
         if port.moving:
-            turn = writer.emit(f"and i64 {repeat}, {writer.argument(entry + 2, 'i64')}")
+            turn = writer.integer("and", repeat, writer.argument(entry + 2, "i64"))
             address = writer.advance(address, turn, writer.argument(entry + 1, "i64"))
         batched = port.batched and self._in_lanes
         address, scale = (writer.advance(address, lane), writer.argument(BATCH, "i64")) if batched else (address, 1)
@@ -145,12 +146,12 @@ class Lowering:
             return
         axes = [axis for axis, length in enumerate(loop.shape) if length > 1]
         along = not self._in_lanes and axes and loop.shape[axes[-1]] >= MIN_VECTOR_LENGTH
-        self.writer.set_width(self.writer.host.width if along else self._lanes)
+        self.writer.set_width(self.writer.block if along else self._lanes)
         self._shape, self._indices, self._vector_axis, self._mask = loop.shape, {}, axes[-1] if along else None, None
         self._values = {} if loop.shape else self._scalars
         self._nest(loop, axes, {})
 
-    def _nest(self, loop: Loop, axes: list[int], totals: dict[Node, list[str]]) -> None:
+    def _nest(self, loop: Loop, axes: list[int], totals: dict[Node, list[Value]]) -> None:
         """The loops over these axes. `totals` has the accumulators of the reductions that are under way."""
         writer = self.writer
         reductions = [node for node in loop.nodes if node.op in REDUCTIONS and node not in totals]
@@ -170,7 +171,7 @@ class Lowering:
         for node, accumulators in own.items():
             self._finish(node, accumulators)
 
-    def _compute(self, node: Node, accumulators: list[str] | None) -> None:
+    def _compute(self, node: Node, accumulators: list[Value] | None) -> None:
         args = [self._read(arg) for arg in self._operands[node]]
         if accumulators:
             self._accumulate(node, args[0], accumulators)
@@ -183,7 +184,7 @@ class Lowering:
             if node in self._places:
                 self._store(value, self._places[node])
 
-    def _read(self, node: Node) -> str:
+    def _read(self, node: Node) -> Value:
         if node.op == "constant":
             return self.writer.constant(node.param)
         if node not in self._values:
@@ -194,10 +195,10 @@ class Lowering:
                 self._values[node] = self.writer.load(*self._locate(self._places[node]))
         return self._values[node]
 
-    def _store(self, value: str, place: _Place) -> None:
+    def _store(self, value: Value, place: _Place) -> None:
         self.writer.store(value, *self._locate(place))
 
-    def _locate(self, place: _Place) -> tuple[str, int, str | None]:
+    def _locate(self, place: _Place) -> tuple[Value, int, Value]:
         """The address of the present element, the stride between lanes, and their mask. Shapes broadcast."""
         writer, missing = self.writer, len(self._shape) - len(place.shape)
         strides = {axis: place.strides[axis - missing] for axis in self._indices if axis >= missing}
@@ -207,7 +208,7 @@ class Lowering:
             if isinstance(place.scale, int):
                 address = writer.advance(address, self._indices[axis], stride * place.scale)
             else:
-                address = writer.advance(address, writer.emit(f"mul i64 {self._indices[axis]}, {stride}"), place.scale)
+                address = writer.advance(address, writer.integer("mul", self._indices[axis], stride), place.scale)
         if self._in_lanes:
             return address, int(place.scale != 1), self._lane_mask if place.masked else None
         return address, 0 if self._vector_axis is None else strides.get(self._vector_axis, 0), self._mask
@@ -217,44 +218,36 @@ class Lowering:
         shape = kept_shape(self._shape, node.param)
         return replace(self._places[node], shape=shape, strides=_dense(shape))
 
-    def _begin(self, node: Node) -> list[str]:
+    def _begin(self, node: Node) -> list[Value]:
         writer = self.writer
-        terms = math.prod(self._shape) // node.size // (1 if self._in_lanes else writer.width)
+        terms = math.prod(self._shape) // node.size // (1 if self._vector_axis is None else writer.host.width)
         accumulators = [writer.local() for _ in range(1 + (node.op == "sum" and terms > MAX_PLAIN_SUM))]
         for accumulator in accumulators:
             writer.store(writer.constant(REDUCTIONS[node.op][1]), accumulator)
         return accumulators
 
-    def _accumulate(self, node: Node, term: str, accumulators: list[str]) -> None:
-        writer, (op, neutral) = self.writer, REDUCTIONS[node.op]
-        if self._mask:
-            term = writer.select(self._mask, term, writer.constant(neutral))
-        before = writer.load(accumulators[0])
-        after = writer.apply(op, before, term)
-        writer.store(after, accumulators[0])
-        for errors in accumulators[1:]:
-            lost = writer.apply("add", writer.apply("sub", before, after), term)
-            writer.store(writer.apply("add", writer.load(errors), lost), errors)
+    def _accumulate(self, node: Node, term: Value, accumulators: list[Value]) -> None:
+        op, neutral = REDUCTIONS[node.op]
+        if self._vector_axis is None:
+            self.writer.accumulate(op, term, accumulators)
+        else:
+            self.writer.fold(op, term, accumulators, neutral, self._mask)
 
-    def _finish(self, node: Node, accumulators: list[str]) -> None:
+    def _finish(self, node: Node, accumulators: list[Value]) -> None:
         writer, width = self.writer, self.writer.width
-        total, *errors = map(writer.load, accumulators)
-        for error in errors:
-            # An infinite sum has no rounding error to restore.
-            finite = writer.apply("abs", total), writer.constant(math.inf)
-            total = writer.choose("olt", *finite, writer.apply("add", total, error), total)
-        if not self._in_lanes:
+        total = writer.total(accumulators)
+        if self._vector_axis is not None:
             total = writer.across(REDUCTIONS[node.op][0], total)
             writer.set_width(1)
         self._store(total, self._kept(node))
         writer.set_width(width)
 
-    def _reduce_in_place(self, node: Node, term: str) -> None:
+    def _reduce_in_place(self, node: Node, term: Value) -> None:
         """Down the columns of a matrix, or along an axis of length 1."""
         writer, place = self.writer, self._locate(self._kept(node))
         for axis in self._indices.keys() & node.param:
-            first = writer.emit(f"icmp eq i64 {self._indices[axis]}, 0")
-            term = writer.select(first, term, writer.apply(REDUCTIONS[node.op][0], writer.load(*place), term), "i1")
+            combined = writer.apply(REDUCTIONS[node.op][0], writer.load(*place), term)
+            term = writer.apply("if_eq", writer.number(self._indices[axis]), writer.constant(0), term, combined)
         writer.store(term, *place)
 
     def _multiply(self, node: Node) -> None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,15 +79,35 @@ def _compiler(host: Host, optimised: bool) -> Any:
     return _target().create_target_machine(host.cpu, host.features, opt=int(optimised), jit=True)
 
 
+def function(address: int) -> Callable[[int], None]:
+    return _SIGNATURE(address)
+
+
+def _keep_locals_in_registers(module: Any, host: Host) -> None:
+    llvm = _llvm()
+    with (
+        llvm.create_pipeline_tuning_options() as options,
+        llvm.create_pass_builder(_compiler(host, True), options) as builder,
+        llvm.create_new_module_pass_manager() as passes,
+    ):
+        passes.add_sroa_pass()
+        passes.run(module, builder)
+
+
 class Code:
-    """The function `kernel` of some IR. Its memory is freed with this object."""
+    """The functions of some IR. Their memory is freed with this object."""
 
     def __init__(self, text: str, host: Host, optimised: bool):
         llvm = _llvm()
         # A context keeps every constant that it has seen, and an engine all its code, so neither is shared.
         with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            if optimised:
+                _keep_locals_in_registers(module, host)
             image = _compiler(host, optimised).emit_object(module)
         self._engine = _loader()
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(image))
         self._engine.finalize_object()
-        self.call = _SIGNATURE(self._engine.get_function_address("kernel"))
+
+    def address(self, name: str) -> int:
+        address: int = self._engine.get_function_address(name)
+        return address

@@ -36,13 +36,23 @@ class NativeStepper(Stepper):
     planned_steps: int
     _calls: dict[Derivatives, Call | None] = field(default_factory=dict)
 
+    def affordable_steps(self, seconds: float) -> int:
+        if self.training.minibatches or not (call := self._call(self.derivatives, ())):
+            return 0
+        return int(seconds / call.kernel.seconds(self.state.shape[1]))
+
+    def _call(self, derivatives: Derivatives, batched_data: tuple[int, ...]) -> Call | None:
+        if derivatives not in self._calls:
+            runs = self.state.shape[1]
+            made = self._kernel(derivatives, batched_data, runs)
+            planned = self.planned_steps * runs
+            self._calls[derivatives] = Call(made, derivatives.evaluator.data, planned) if made else None
+        return self._calls[derivatives]
+
     def run(self, stretch: Stretch, state: Array, record: bool) -> tuple[Array, Array, Array]:
         count, derivatives, rates, rows = stretch
         (size, runs), n = state.shape, derivatives.size
-        if derivatives not in self._calls:
-            made = self._kernel(derivatives, tuple(rows), runs)
-            self._calls[derivatives] = Call(made, derivatives.evaluator.data) if made else None
-        call = self._calls[derivatives]
+        call = self._call(derivatives, tuple(rows))
         if not call:
             return super().run(stretch, state, record)
         in_lanes = call.kernel.in_lanes
@@ -70,11 +80,7 @@ class NativeStepper(Stepper):
         if steps < MIN_STEPS or not derivatives.symbolic:
             return None
         # A short run of scalars would notice the time that the estimate takes.
-        if (
-            compiled.all_scalars
-            and steps * runs * STEP_SECONDS < kernel.COMPILE_SECONDS
-            and not evaluator.steps_in_lanes
-        ):
+        if compiled.all_scalars and steps * runs * STEP_SECONDS < kernel.BUILD_SECONDS and not evaluator.steps_in_lanes:
             return None
         moving = [compiled.data[position] for position in batched_data]
         fixed = [*set(compiled.data).difference(moving)]
@@ -83,7 +89,7 @@ class NativeStepper(Stepper):
         cost = compiled.memo(("step cost", key), lambda: kernel.estimate(schedule(outputs), len(outputs), fixed))
         calls = 0 if compiled.all_scalars else cost.operations
         saved = STEP_SECONDS + calls * CALL_SECONDS + cost.elements * runs * kernel.SAVED_SECONDS
-        if (steps * saved < cost.compile_seconds and not evaluator.steps_in_lanes) or not cost.fits:
+        if (steps * saved < cost.build_seconds and not evaluator.steps_in_lanes) or not cost.fits:
             return None
 
         def build(in_lanes: bool) -> Kernel | None:

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from service.arrays import Array
 from service.kernels.native import library
 from service.kernels.native.machine import Host
+from service.kernels.native.target import Target
 
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor", "ceil": "ceil"}
@@ -22,15 +24,16 @@ _EXTREMES = {"maximum": "ogt", "minimum": "olt"}
 INLINE = frozenset({*_ARITHMETIC, *_INTRINSICS, *_PREDICATES, *_EXTREMES, "neg", "sign"})
 
 
-class Writer:
-    """Values are names in the text. Each method works on `width` numbers at once."""
+class Writer(Target):
+    """Values are names in the text, and a block is one vector register."""
 
     def __init__(self, host: Host):
         self.host = host
+        self.block = host.width
         self.owners: list[object] = []  # of what the code points to
         self._entry: list[str] = []
         self._lines: list[str] = []
-        self._block = "entry"
+        self._label = "entry"
         self._count = 0
         self.set_width(1)
 
@@ -39,9 +42,9 @@ class Writer:
         self.type, self._flags = (f"<{width} x {kind}>" if width > 1 else kind for kind in ("double", "i1"))
         self._suffix = f"v{width}f64" if width > 1 else "f64"
 
-    def text(self) -> str:
+    def text(self, name: str = "kernel") -> str:
         # LLVM declares an intrinsic where it is first called.
-        head = "define void @kernel(ptr %table) nounwind {\nentry:"
+        head = f"define void @{name}(ptr %table) nounwind {{\nentry:"
         return "\n".join([head, *self._entry, *self._lines, "ret void\n}"])
 
     def emit(self, instruction: str, at_entry: bool = False) -> str:
@@ -50,28 +53,50 @@ class Writer:
         (self._entry if at_entry else self._lines).append(f"{name} = {instruction}")
         return name
 
+    def line(self, instruction: str) -> None:
+        """One that has no value."""
+        self._lines.append(instruction)
+
+    def integer(self, op: str, a: int | str, b: int | str) -> str:
+        return self.emit(f"{op} i64 {a}, {b}")
+
     def argument(self, position: int, kind: str) -> str:
-        """An entry of the table that the function is given."""
         address = self.emit(f"getelementptr i64, ptr %table, i64 {position}", at_entry=True)
         return self.emit(f"load {kind}, ptr {address}", at_entry=True)
 
     def local(self) -> str:
-        """The address of room for one value."""
         return self.emit(f"alloca {self.type}", at_entry=True)
 
     @contextmanager
     def loop(self, stop: int | str, step: int = 1) -> Iterator[str]:
-        """Gives the index. The body runs at least once."""
         self._count += 1
-        label, before = f"loop{self._count}", self._block
+        label, before = f"loop{self._count}", self._label
         self._lines += [f"br label %{label}", f"{label}:", ""]
-        phi, index, self._block = len(self._lines) - 1, f"%{label}.index", label
+        phi, index, self._label = len(self._lines) - 1, f"%{label}.index", label
         yield index
         following = self.emit(f"add i64 {index}, {step}")
         more = self.emit(f"icmp slt i64 {following}, {stop}")
-        self._lines[phi] = f"{index} = phi i64 [0, %{before}], [{following}, %{self._block}]"
-        self._block = f"{label}.end"
-        self._lines += [f"br i1 {more}, label %{label}, label %{self._block}", f"{self._block}:"]
+        self._lines[phi] = f"{index} = phi i64 [0, %{before}], [{following}, %{self._label}]"
+        self._label = f"{label}.end"
+        self._lines += [f"br i1 {more}, label %{label}, label %{self._label}", f"{self._label}:"]
+
+    @contextmanager
+    def if_less(self, a: int | str, b: int | str) -> Iterator[None]:
+        less = self.emit(f"icmp slt i64 {a}, {b}")
+        self._label = label = f"if{self._count}"
+        self._lines += [f"br i1 {less}, label %{label}, label %{label}.end", f"{label}:"]
+        yield
+        self._label = f"{label}.end"
+        self._lines += [f"br label %{self._label}", f"{self._label}:"]
+
+    def jump(self, table: str) -> None:
+        """Go on in the function whose address this table starts with. What follows is never reached."""
+        function = self.emit(f"load ptr, ptr {table}")
+        self._label = f"after{self._count}"
+        self._lines += [f"musttail call void {function}(ptr {table})", "ret void", f"{self._label}:"]
+
+    def number(self, integer: str) -> str:
+        return self.splat(self.emit(f"sitofp i64 {integer} to double"))
 
     def constant(self, number: float) -> str:
         bits = "0x" + struct.pack(">d", number).hex()
@@ -88,12 +113,10 @@ class Writer:
         return f"<{self.width} x i64> <{', '.join(f'i64 {lane * step}' for lane in range(self.width))}>"
 
     def mask(self, index: str, stop: int | str) -> str:
-        """Which lanes, counted from `index`, lie before `stop`."""
         left = self.splat(self.emit(f"sub i64 {stop}, {index}"), "i64")
         return self.emit(f"icmp slt {self._multiples(1)}, {left}")
 
     def advance(self, address: str, count: int | str, scale: int | str = 1) -> str:
-        """The address `count * scale` numbers further on."""
         if count == 0 or scale == 0:
             return address
         if isinstance(count, int) and isinstance(scale, int):
@@ -111,7 +134,7 @@ class Writer:
         return f"{self._suffix}.v{self.width}p0", f"<{self.width} x ptr> align 8 {addresses}, {flags}"
 
     def load(self, address: str, stride: int = 1, mask: str | None = None) -> str:
-        """Lanes lie `stride` numbers apart. Those that are masked off touch no memory."""
+        """Lanes that are masked off touch no memory."""
         if self.width == 1 or stride == 0:
             return self.splat(self.emit(f"load double, ptr {address}"))
         if stride == 1 and not mask:
@@ -129,23 +152,25 @@ class Writer:
         name = "store" if stride == 1 else "scatter"
         self._lines.append(f"call void @llvm.masked.{name}.{suffix}({self.type} {value}, {place})")
 
-    def select(self, flags: str, chosen: str, otherwise: str, kind: str = "") -> str:
-        return self.emit(f"select {kind or self._flags} {flags}, {self.type} {chosen}, {self.type} {otherwise}")
+    def select(self, flags: str, chosen: str, otherwise: str) -> str:
+        return self.emit(f"select {self._flags} {flags}, {self.type} {chosen}, {self.type} {otherwise}")
 
     def choose(self, predicate: str, a: str, b: str, chosen: str, otherwise: str) -> str:
         return self.select(self.emit(f"fcmp {predicate} {self.type} {a}, {b}"), chosen, otherwise)
 
+    def fold(self, op: str, term: str, totals: Sequence[str], neutral: float, mask: str | None) -> None:
+        self.accumulate(op, self.select(mask, term, self.constant(neutral)) if mask else term, totals)
+
     def across(self, op: str, vector: str) -> str:
-        """One number from all the lanes, combined in halves."""
+        """They are combined in halves."""
         width, half = self.width, self.width
         while half := half // 2:
             lanes = ", ".join(f"i32 {lane ^ half}" for lane in range(width))
             swapped = self.emit(f"shufflevector {self.type} {vector}, {self.type} poison, <{width} x i32> <{lanes}>")
             vector = self.apply(op, vector, swapped)
-        return self.emit(f"extractelement {self.type} {vector}, i32 0") if width > 1 else vector
+        return self.emit(f"extractelement {self.type} {vector}, i32 0")
 
     def apply(self, op: str, *args: str) -> str:
-        """A row of the operation table that has no expansion."""
         kind, a = self.type, args[0]
         if op in _ARITHMETIC:
             return self.emit(f"{_ARITHMETIC[op]} {kind} {a}, {args[1]}")
@@ -170,19 +195,24 @@ class Writer:
         return self.load(places[-1])
 
     def call_ufunc(self, ufunc: Any, arrays: Sequence[str], lengths: Sequence[int], strides: Sequence[int]) -> None:
+        sizes, *addresses = ufunc_sizes(lengths, strides)
+        self.owners.append(sizes)
+        self.call_inner_loop(ufunc, arrays, *map(_pointer, addresses))
+
+    def call_inner_loop(self, ufunc: Any, arrays: Sequence[str], lengths: str, strides: str) -> None:
         loop = library.inner_loop(ufunc)
-        sizes = np.array([*lengths, *(8 * stride for stride in strides)], np.int64)
-        self.owners += [loop.owner, sizes]
+        self.owners.append(loop.owner)
         table = self.emit(f"alloca ptr, i32 {len(arrays)}", at_entry=True)
         for position, array in enumerate(arrays):
             self._lines.append(f"store ptr {array}, ptr {self.advance(table, position)}")
-        context, first, rest, auxiliary = (
-            _pointer(address)
-            for address in (loop.context, sizes.ctypes.data, sizes[len(lengths) :].ctypes.data, loop.auxiliary)
-        )
-        self.emit(
-            f"call i32 {_pointer(loop.function)}(ptr {context}, ptr {table}, ptr {first}, ptr {rest}, ptr {auxiliary})"
-        )
+        arguments = _pointer(loop.context), table, lengths, strides, _pointer(loop.auxiliary)
+        self.emit(f"call i32 {_pointer(loop.function)}({', '.join(f'ptr {argument}' for argument in arguments)})")
+
+
+def ufunc_sizes(lengths: Sequence[int], strides: Sequence[int]) -> tuple[Array, int, int]:
+    """As an inner loop takes them: their memory, and the address of each."""
+    sizes = np.array([*lengths, *(8 * stride for stride in strides)], np.int64)
+    return sizes, sizes.ctypes.data, sizes.ctypes.data + 8 * len(lengths)
 
 
 def _pointer(address: int) -> str:
