@@ -36,7 +36,7 @@ def has_degenerated(stack: Stack, x: Array) -> bool:
 
 def _singular_values(stack: Stack, x: Array) -> Array:
     """With the batch axis first. A parameter on a bound cannot run off, and counts as a direction of its own."""
-    jacobian = stack.with_slopes(stack.model.residual, x, (stack.model.rows,))[1].T
+    jacobian = stack.linearised(x)[1].transpose(1, 2, 0)
     units = np.nan_to_num(jacobian / lengths(jacobian, 1)[:, None], posinf=0, neginf=0)
     held = ((x <= stack.low) | (x >= stack.high)).T[:, None]
     values: Array = np.linalg.svd(np.hstack([units * ~held, np.eye(len(x)) * held]), compute_uv=False)

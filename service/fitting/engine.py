@@ -9,6 +9,7 @@ import numpy as np
 from service import budget
 from service.arrays import Array
 from service.fitting.degeneracy import has_degenerated
+from service.fitting.gauss_newton import GaussNewton
 from service.fitting.stack import Stack
 from service.kernels.objective import Objective
 from service.problem.bounds import Bounds
@@ -18,6 +19,7 @@ from service.problem.program import normals
 from service.problem.scales import Scales
 from service.solvers import auto
 from service.solvers.iterate import Run
+from service.tolerances import DEPARTURE, TOLERANCE
 from service.verdict.endings import Ending
 from service.verdict.optimality import are_regular_minima
 
@@ -78,17 +80,32 @@ def best_run(stack: Stack, starts: Array) -> Run:
     return min(equal or [least], key=lambda run: run.ending.status != "converged")
 
 
+def _plain_endings(stack: Stack, x: Array) -> Array:
+    """OUT_OF_TIME for each fit that is left to `auto`."""
+    endings, scales = np.full(stack.count, Ending.OUT_OF_TIME), scales_of(x)
+    problem, points = problem_of(stack, scales), x / scales[:, None]
+    is_plain = problem.is_dense and not problem.constraints
+    if is_plain and stack.model.observed:
+        # The true Hessian may be less than this model by DEPARTURE, and Newton's step longer in proportion.
+        approximate = replace(problem, objective=GaussNewton(problem.objective.evaluator, stack, scales))
+        regular = are_regular_minima(approximate, points, _travelled(points), (1 - DEPARTURE) * TOLERANCE)
+        endings[regular] = Ending.MINIMUM
+    (left,) = (endings == Ending.OUT_OF_TIME).nonzero()
+    if left.size:
+        problem, points = problem_of(stack.take(left), scales), points[:, left]
+        endings[left[~np.isfinite(problem.objective.value(points))]] = Ending.OUTSIDE
+        if is_plain:
+            endings[left[are_regular_minima(problem, points, _travelled(points))]] = Ending.MINIMUM
+    return endings
+
+
 def judge(stack: Stack, x: Array, others: Sequence[Array] = ()) -> Verdicts:
     """Plain minima are shown for all fits at once, and `auto` takes the rest. Each of `others` is another start."""
     endings = np.full(stack.count, Ending.OUT_OF_TIME)
     found = Verdicts(x.copy(), [])
     with contextlib.suppress(budget.OutOfTimeError):
         for part, fits in stack.chunks(stack.count):
-            scales = scales_of(x[:, fits])
-            problem, points = problem_of(part, scales), x[:, fits] / scales[:, None]
-            endings[fits][~np.isfinite(problem.objective.value(points))] = Ending.OUTSIDE
-            if problem.is_dense and not problem.constraints:
-                endings[fits][are_regular_minima(problem, points, _travelled(points))] = Ending.MINIMUM
+            endings[fits] = _plain_endings(part, x[:, fits])
         for fit in np.flatnonzero(endings == Ending.OUT_OF_TIME).tolist():
             own = stack.take(slice(fit, fit + 1))
             starts = [x[:, fit], *(other[:, fit] for other in others if np.isfinite(other[:, fit]).all())]

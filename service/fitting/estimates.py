@@ -58,21 +58,21 @@ class Estimates:
 
     def _covariance(self) -> tuple[Covariance, Array]:
         """For a scatter of 1, with the rank. It also sets `values`, and `residuals` for least squares."""
-        stack, x, model = self.stack, self.x, self.stack.model
+        stack, x = self.stack, self.x
         fixed = stack.pinned_axes
         if normals := self.verdicts.normals:
             none = np.zeros_like(next(iter(normals.values())))
             fixed = np.array([np.vstack([fixed, normals.get(fit, none)]) for fit in range(stack.count)])
         if self.is_least_squares:
-            self.residuals, slopes = stack.with_slopes(model.residual, x, (model.rows,))
-            self.values = np.einsum("nf,nf->f", self.residuals, self.residuals)
+            found_residuals, slopes = stack.linearised(x)
+            self.residuals, self.values = found_residuals.T, np.vecdot(found_residuals, found_residuals)
         else:
             self.values = project(stack, x)[1]
         if self.method.shared is not None:
             found, rank = joint.joint_covariance(stack, self.method.shared, x, fixed)
             return found, np.full(stack.count, rank)
         if self.is_least_squares:
-            found = covariance.from_jacobian(slopes.T, fixed)
+            found = covariance.from_jacobian(slopes.transpose(1, 2, 0), fixed)
         else:
             sizes = engine.scales_of(x)
             found = covariance.from_information(stack.second_order(x, sizes)[2].T, fixed)

@@ -93,9 +93,9 @@ def _linearise(stack: Stack, shared: Array, x: Array, respect_bounds: bool) -> t
     """Each group's gradient and curvature with the batch axis first, by parameters over the returned scales."""
     sizes = engine.scales_of(x)
     if stack.model.observed:
-        residuals, slopes = stack.with_slopes(stack.model.residual, x, (stack.model.rows,))
-        jacobian = np.nan_to_num(slopes.transpose(2, 0, 1)) * sizes[:, None]
-        gradient, matrix = np.einsum("fpn,nf->fp", jacobian, residuals), jacobian @ jacobian.mT
+        residuals, slopes = stack.linearised(x)
+        jacobian = np.nan_to_num(slopes.swapaxes(0, 1)) * sizes[:, None]
+        gradient, matrix = np.matvec(jacobian, residuals), jacobian @ jacobian.mT
     else:
         _, gradient, matrix = (np.nan_to_num(array.T) for array in stack.second_order(x, sizes))
     squares, slope = np.abs(np.einsum("fii->fi", matrix)), gradient.copy()

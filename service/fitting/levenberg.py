@@ -36,7 +36,7 @@ def descend(
     With `races`, column j competes in race j modulo that number, and stops once it cannot catch the leader.
     """
     nonlinear, width = stack.model.nonlinear, x.shape[1]
-    here = linearise(stack, stack.clip(x))
+    here = linearise(stack, stack.clip(x.copy()))
     result = Descended(here.x.copy(), here.value.copy(), np.full(width, not nonlinear))
     if not nonlinear:
         return result

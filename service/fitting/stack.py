@@ -141,15 +141,43 @@ class Stack:
 
     def rows(self, key: Hashable, outputs: Callable[[], Sequence[Node]], x: Array) -> Array:
         """Outputs with a value for each row, as one new array of (output, row, fit)."""
-        results = self.evaluate(key, outputs, x)
-        packed = np.empty((len(results), self.model.rows, x.shape[1]))
-        for target, result in zip(packed, results, strict=True):
-            target[...] = result
+        return _pack(self.evaluate(key, outputs, x), (self.model.rows, x.shape[1]))
+
+    def packed(self, results: Sequence[Array], x: Array) -> Array:
+        """Results at `x` with a value for each row, as one new array of (result, fit, row)."""
+        packed = np.empty((len(results), x.shape[1], self.model.rows))
+        targets = packed.mT
+        for place, result in enumerate(results):
+            targets[place] = result
         return packed
 
+    def linear_part(self, x: Array) -> Sequence[Array]:
+        """The Jacobian's columns of the linear parameters, and then the residuals."""
+        model = self.model
+        return self.evaluate("linear", lambda: [*(model.jacobian[at] for at in model.linear), model.residual], x)
+
+    def nonlinear_part(self, x: Array) -> Sequence[Array]:
+        """The other columns; and the residuals, if no parameter is linear.
+
+        Compiling is much of a small fit's time, so these two parts serve the search, the verdict and the statistics.
+        """
+        model = self.model
+        rest = [] if model.linear else [model.residual]
+        return self.evaluate("nonlinear", lambda: [*(model.jacobian[at] for at in model.nonlinear), *rest], x)
+
     def residuals(self, x: Array) -> Array:
-        residuals: Array = self.rows("residual", lambda: [self.model.residual], x)[0]
+        residuals: Array = _pack(self.linear_part(x)[-1:], (self.model.rows, x.shape[1]))[0]
         return residuals
+
+    def linearised(self, x: Array) -> tuple[Array, Array]:
+        """The residuals as (fit, row), and their Jacobian with a first axis for the parameters."""
+        model = self.model
+        results = [*(self.nonlinear_part(x) if model.nonlinear else ()), *(self.linear_part(x) if model.linear else ())]
+        columns = dict(zip(model.nonlinear + model.linear, results, strict=False))
+        packed = self.packed([results[-1], *(columns[at] for at in range(model.size))], x)
+        if np.isnan(packed.sum()):
+            packed = self.packed(self._with_slopes(model.residual, x, guarded=True), x)
+        return packed[0], packed[1:]
 
     def violations(self, x: Array) -> Sequence[Array]:
         """Of the inequalities, and of the equations."""
@@ -157,14 +185,14 @@ class Stack:
 
     def with_slopes(self, node: Node, x: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
         """A node's values, and its derivatives with a first axis for the parameters."""
-        packed = np.empty((1 + self.model.size, *shape, x.shape[1]))
         for guarded in (False, True):
-            outputs = functools.partial(_with_slopes, self.model, node, guarded)
-            for target, result in zip(packed, self.evaluate((node, guarded), outputs, x), strict=True):
-                target[...] = result
+            packed = _pack(self._with_slopes(node, x, guarded), (*shape, x.shape[1]))
             if not np.isnan(packed.sum()):
                 break
         return packed[0], packed[1:]
+
+    def _with_slopes(self, node: Node, x: Array, guarded: bool) -> Sequence[Array]:
+        return self.evaluate((node, guarded), lambda: [node, *self.model.slopes(node, guarded)], x)
 
     def objective(self, scales: Array) -> Objective:
         """The loss of the parameters over `scales`. Column j of a batch belongs to fit j modulo their number."""
@@ -185,8 +213,11 @@ def _take(array: Array, fits: Array | slice) -> Array:
     return np.ascontiguousarray(array[..., fits]) if isinstance(fits, slice) else array.take(fits, axis=-1)
 
 
-def _with_slopes(model: Model, node: Node, guarded: bool) -> list[Node]:
-    return [node, *(model.jacobian if node is model.residual and not guarded else model.slopes(node, guarded))]
+def _pack(results: Sequence[Array], shape: tuple[int, ...]) -> Array:
+    packed = np.empty((len(results), *shape))
+    for place, result in enumerate(results):
+        packed[place] = result
+    return packed
 
 
 def _plan(
