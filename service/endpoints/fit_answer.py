@@ -29,7 +29,7 @@ def write_result(
     request: FitRequest, data: Data, layout: Layout, batches: list[Batch], new: NewRows | None
 ) -> FitResult:
     writer = _Writer(request, data, layout, new)
-    found = {place: group for batch in batches for place, group in writer.groups(batch)}
+    found = {place: group for batch in batches for place, group in writer.groups(batch).items()}
     groups = [found[place] for place in sorted(found)]
     if request.by:
         answers = [found[p].answer if p in found else writer.empty(p) for p in range(len(data.labels))]
@@ -38,6 +38,16 @@ def write_result(
         answer = groups[0].answer
         answer["notes"] += data.table.notes
     return FitResult(request, data, layout, groups, answer)
+
+
+def _records(fields: dict[str, list[Any]]) -> list[Answer]:
+    """From a list for each key to an object for each place. Filling in copies is twice as fast as zipping."""
+    blank = dict.fromkeys(fields)
+    records = [blank.copy() for _ in next(iter(fields.values()))]
+    for key, values in fields.items():
+        for record, value in zip(records, values, strict=True):
+            record[key] = value
+    return records
 
 
 class _Writer:
@@ -56,9 +66,9 @@ class _Writer:
         layout, (count, _, *ends) = self.layout, array.shape
         pairs = zip(layout.slices, layout.shapes, strict=True)
         parts = [array[:, part].reshape(count, *shape, *ends).tolist() for part, shape in pairs]
-        return [dict(zip(layout.names, values, strict=True)) for values in zip(*parts, strict=True)]
+        return _records(dict(zip(layout.names, parts, strict=True)))
 
-    def groups(self, batch: Batch) -> list[tuple[int, Group]]:
+    def groups(self, batch: Batch) -> dict[int, Group]:
         estimates, places, count = batch.estimates, batch.groups.tolist(), len(batch.groups)
         dropped = [self.dropped.get(place, []) for place in places]
         names = [self.data.labels[place] for place in places] if self.request.by else [None]
@@ -85,11 +95,8 @@ class _Writer:
         }
         fields |= {name: values.tolist() for name, values in estimates.goodness().items()}
         fields |= self.extras(batch, names, fields["notes"])
-        answers = [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]
-        return [
-            (place, Group(names[index], answer["status"], answer, batch, index))
-            for index, (place, answer) in enumerate(zip(places, answers, strict=True))
-        ]
+        groups = map(Group, names, fields["status"], _records(fields), [batch] * count, range(count))
+        return dict(zip(places, groups, strict=True))
 
     def extras(self, batch: Batch, names: list[Any], notes: list[list[Answer]]) -> dict[str, list[Any]]:
         request, estimates, fields = self.request, batch.estimates, {}
@@ -100,8 +107,7 @@ class _Writer:
         if request.constraints:
             fields["constraints"] = [self.constraints(estimates, fit, notes[fit]) for fit in range(len(names))]
         if request.derived:
-            each = zip(*(self.derived(estimates, name) for name in request.derived), strict=True)
-            fields["derived"] = [dict(zip(request.derived, values, strict=True)) for values in each]
+            fields["derived"] = _records({name: self.derived(estimates, name) for name in request.derived})
         if self.new:
             fields["prediction"] = self.predictions(estimates, self.new, names, notes)
         if "residuals" in request.include:
@@ -141,11 +147,8 @@ class _Writer:
         count = estimates.stack.count
         enforce("max_answer_size", node.size * count * max(model.size, 4 * len(self.request.derived)), pointer)
         values, errors = estimates.propagate(estimates.stack, node)
-        arrays = (values, errors, estimates.intervals(values, errors))
-        lists = [array.reshape(count, *node.shape, *array.shape[2:]).tolist() for array in arrays]
-        return [
-            dict(zip(("value", "standard_error", "interval"), row, strict=True)) for row in zip(*lists, strict=True)
-        ]
+        arrays = {"value": values, "standard_error": errors, "interval": estimates.intervals(values, errors)}
+        return _records({key: a.reshape(count, *node.shape, *a.shape[2:]).tolist() for key, a in arrays.items()})
 
     def predictions(
         self, estimates: Estimates, new: NewRows, names: list[Any], notes: list[list[Answer]]

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+import struct
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -68,17 +69,21 @@ class Table:
     def labels(self, name: str) -> tuple[Array, list[Label]]:
         """Each row's place in the list of distinct labels, which is in order of first appearance; -1 at a gap."""
         cells = self._list(name)
-        with self._reading(name):
-            _refuse_nested(cells, "label")
-        tidy = {cell: _tidy_label(cell) for cell in dict.fromkeys(cells)}
+        distinct: dict[Any, int] = defaultdict(itertools.count().__next__)
+        try:
+            numbers = np.fromiter(map(distinct.__getitem__, cells), int, len(cells))
+        except TypeError:
+            with self._reading(name):
+                _refuse_nested(cells, "label")
+            raise
+        tidy = {cell: _tidy_label(cell) for cell in distinct}
         spellings = [label for label in dict.fromkeys(tidy.values()) if label is not None]
         if self._texts and all(_NUMERIC_LABEL.fullmatch(str(label)) for label in spellings):
             tidy = {cell: label and (float if "." in cell else int)(label) for cell, label in tidy.items()}
         labels = [label for label in dict.fromkeys(tidy.values()) if label is not None]
         self._note_alike(name, spellings, merged=len(labels) < len(spellings))
         places = {label: place for place, label in enumerate(labels)}
-        codes = {cell: -1 if label is None else places[label] for cell, label in tidy.items()}
-        return np.fromiter(map(codes.__getitem__, cells), int, len(cells)), labels
+        return np.array([places.get(label, -1) for label in tidy.values()])[numbers], labels
 
     def _note(self, code: str, detail: str) -> None:
         if (note := {"code": code, "detail": detail}) not in self.notes:
@@ -135,6 +140,9 @@ class Table:
     def _convert(self, name: str, cells: Any) -> Array | Moments:
         if not self._texts:
             cells = cells if isinstance(cells, list) else self._list(name)
+            # Several times quicker than NumPy, and unlike it refuses texts.
+            with contextlib.suppress(struct.error):
+                return np.frombuffer(struct.Struct(f"{len(cells)}d").pack(*cells)).copy()
             kinds = set(map(type, cells))
             if kinds <= _NUMERIC:
                 return np.array(cells, float)
