@@ -34,22 +34,20 @@ class Strategy:
 
 def best_fit(stack: Stack, strategy: Strategy, first: Array | None = None) -> Pool:
     """The pool's first point is the fit, and the others its rivals. Out of time, it holds the best so far."""
-    first = strategy.first(stack.count) if first is None else first
-    with budget.overtime():
-        pool = Pool.of(*project(stack, stack.clip(first)))
-    pool.settled[0] = not stack.model.nonlinear
+    first = stack.clip(strategy.first(stack.count) if first is None else first)
+    pool = Pool.of(first, np.full(stack.count, np.inf))
     with contextlib.suppress(budget.OutOfTimeError):
-        if stack.model.nonlinear:
-            if strategy.search:
-                _search(stack, pool, strategy)
-            found = descend(stack, pool.x[:, 0], FINAL_STEPS, EXACT, NEGLIGIBLE_DAMPING if strategy.search else None)
-            # A likelihood that ran off is left where it was, for the engine's more careful steps.
-            moved = found.settled | bool(stack.model.observed)
-            pool.x[:, 0, moved], pool.value[0, moved], pool.settled[0] = (
-                found.x[:, moved],
-                found.value[moved],
-                found.settled,
-            )
+        if strategy.search and stack.model.nonlinear:
+            _search(stack, pool, strategy)
+        found = descend(stack, pool.x[:, 0], FINAL_STEPS, EXACT, NEGLIGIBLE_DAMPING if strategy.search else None)
+        # A likelihood that ran off is left where it was, for the engine's more careful steps.
+        moved = found.settled | bool(stack.model.observed)
+        pool.x[:, 0, moved], pool.value[0, moved] = found.x[:, moved], found.value[moved]
+        pool.settled[0] = found.settled
+    # Even with no time at all, the answer has the best linear parameters.
+    if (pool.value[0] == np.inf).any():
+        with budget.overtime():
+            pool.x[:, 0], pool.value[0] = project(stack, pool.x[:, 0])
     return pool
 
 
@@ -58,7 +56,7 @@ def _search(stack: Stack, pool: Pool, strategy: Strategy) -> None:
     for size in SAMPLE_SIZES:
         sample = _sample(stack, size, strategy.rng)
         if size == SAMPLE_SIZES[0]:
-            pool.value[0] = project(sample, pool.x[:, 0])[1]
+            pool.x[:, 0], pool.value[0] = project(sample, pool.x[:, 0])
             search(sample, pool, strategy.start, strategy.rng)
         else:
             every = sample.take(np.tile(fits, POOL_SIZE))
@@ -71,7 +69,7 @@ def _search(stack: Stack, pool: Pool, strategy: Strategy) -> None:
             break
     if stack.model.row_angles:
         pool.x[:, 0] = without_aliases(stack, unwound(sample, pool.x[:, 0], strategy.start), strategy.start)
-    pool.value[0] = project(sample, pool.x[:, 0])[1]
+        pool.value[0] = project(sample, pool.x[:, 0])[1]
     pool.x[:, 0] = plainest(sample, pool, strategy.start)
 
 

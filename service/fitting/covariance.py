@@ -4,6 +4,7 @@ It is kept as a square root in scaled parameters, so a standard error keeps its 
 would cancel or leave the range of a float.
 """
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,9 +35,9 @@ class Covariance:
         # A fixed parameter has error 0 even where the scatter is unknown.
         return replace(self, root=np.where(self.root == 0, 0.0, self.root * scatter[:, None, None]))
 
-    @property
+    @functools.cached_property
     def undetermined(self) -> Array:
-        return lengths(self.null, 1) > MIN_NULL_SHARE
+        return np.asarray(np.einsum("fdp,fdp->fp", self.null, self.null) > MIN_NULL_SHARE**2)
 
     @property
     def errors(self) -> Array:
@@ -66,12 +67,12 @@ class Covariance:
 def lengths(array: Array, axis: int) -> Array:
     """Euclidean norms, also of numbers whose squares would leave the range of a float."""
     array = array.transpose(*range(axis), *range(axis + 1, array.ndim), axis)
-    plain: Array = np.sqrt(np.einsum("...i,...i->...", array, array))
-    if ((plain > 1e-140) & (plain < 1e140)).all():
+    plain: Array = np.sqrt(np.vecdot(array, array))
+    if np.count_nonzero((plain > 1e-140) & (plain < 1e140)) == plain.size:
         return plain
     peak = np.abs(array).max(axis=-1, initial=0)
     scaled = array / np.where(peak > 0, peak, 1)[..., None]
-    norms: Array = np.sqrt(np.einsum("...i,...i->...", scaled, scaled)) * peak
+    norms: Array = np.sqrt(np.vecdot(scaled, scaled)) * peak
     return norms
 
 

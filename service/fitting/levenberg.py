@@ -1,11 +1,12 @@
 """Levenberg-Marquardt steps on a batch of fits at once. It only proposes points: the engine's verdict judges them."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from service.arrays import EPSILON, Array
-from service.fitting.projection import Local, linearise, rounding
+from service.fitting.projection import Local, linearise, margin, rounding
 from service.fitting.stack import Stack
 
 FIRST_DAMPING, MIN_DAMPING, MAX_DAMPING = 1e-3, 1e-14, 1e10
@@ -15,6 +16,10 @@ CAUTIOUS_DAMPING, MAX_CHANGE = 3.0, 0.2
 NEGLIGIBLE_DAMPING = 1e-6
 # A run in a race gets this many steps, and goes on while it may come within this fraction of the leader.
 MIN_RACING_STEPS, NEAR = 4, 0.5
+# A rival that fits as well, such as a mirror image, may be slow to descend, but soon comes within this factor.
+FAR = 10
+# Runs that are stopped early have reached one minimum if their values differ by less than this fraction.
+SAME_VALLEY = 1e-3
 # As a tolerance, this leaves a parameter within about 1e-9 of its standard error.
 EXACT = 1e-19
 # On the scale of chi-squared, where a difference of 1 matters.
@@ -28,19 +33,39 @@ class Descended(NamedTuple):
     settled: Array  # came to rest by Newton's steps, unlike a run that is stuck or still on its way
 
 
-def descend(
-    stack: Stack, x: Array, steps: int, tolerance: float, damping: float | None = None, races: int = 0
-) -> Descended:
-    """Each fit stops when a step promises less than `tolerance` of its value; for a likelihood, of its rows.
+@dataclass
+class Races:
+    """Column j competes in race j modulo `count`, and stops once it cannot come near a leader that has settled."""
 
-    With `races`, column j competes in race j modulo that number, and stops once it cannot catch the leader.
-    """
-    nonlinear, width = stack.model.nonlinear, x.shape[1]
+    count: int
+    # Once this many runs of a race have reached its leader, any with FAR times its value stops.
+    quorum: float = np.inf
+
+    def may_win(self, stack: Stack, runs: Descended, fits: Array, hope: Array | float) -> Array:
+        """For each of `fits`, whose stack this is. `hope` is how far each may still fall."""
+        values, own = runs.value.reshape(-1, self.count), fits % self.count
+        leaders = np.minimum.reduce(values, where=runs.settled.reshape(values.shape), initial=np.inf)[own]
+        hopeful: Array = runs.value[fits] - hope < leaders + NEAR * np.abs(leaders)
+        if self.quorum < np.inf and np.count_nonzero(far := runs.value[fits] > FAR * leaders):
+            hopeful &= ~far | (votes(stack, values[:, own], leaders) < self.quorum)
+        return hopeful
+
+
+def votes(stack: Stack, values: Array, best: Array) -> Array:
+    """How many of each column's values are those of the same minimum as its best."""
+    return np.asarray(np.add.reduce(np.abs(values - best) <= margin(stack, best, SAME_VALLEY)))
+
+
+def descend(
+    stack: Stack, x: Array, steps: int, tolerance: float, damping: float | None = None, races: Races | None = None
+) -> Descended:
+    """Each fit stops when a step promises less than `tolerance` of its value; for a likelihood, of its rows."""
+    nonlinear, width, is_squares = np.array(stack.model.nonlinear, int), x.shape[1], bool(stack.model.observed)
     here = linearise(stack, stack.clip(x.copy()))
-    result = Descended(here.x.copy(), here.value.copy(), np.full(width, not nonlinear))
-    if not nonlinear:
+    result = Descended(here.x.copy(), here.value.copy(), np.full(width, not nonlinear.size))
+    if not nonlinear.size:
         return result
-    damping = damping or (FIRST_DAMPING if stack.model.observed else CAUTIOUS_DAMPING)
+    damping = damping or (FIRST_DAMPING if is_squares else CAUTIOUS_DAMPING)
     fits, dampings, growth = np.arange(width), np.full(width, damping), np.full(width, 4.0)
     scales, last, gain = np.zeros(here.gradient.shape), np.full(width, np.inf), np.zeros(width)
     for taken in range(steps):
@@ -48,40 +73,37 @@ def descend(
         scales = np.maximum(0.7 * scales, np.sqrt(np.abs(here.curvature.diagonal().T)))
         step, promised = _step(stack, here, scales, dampings)
         noise = rounding(stack, here.value)
-        small = promised <= tolerance * (here.value if stack.model.observed else stack.model.rows)
-        small |= (promised <= noise) & (promised > last / 2)
-        settled = small & (dampings <= NEGLIGIBLE_DAMPING)
-        going = ~(settled | (small & (growth > 4)) | (dampings > MAX_DAMPING)) & np.isfinite(here.value + promised)
-        going &= here.value > RUNAWAY
-        if races and taken >= MIN_RACING_STEPS:
-            going &= _may_win(here.value, np.fmax(promised, gain) * (steps - taken), fits % races, result, races)
-        if not going.all():
-            result.x[:, fits], result.value[fits] = here.x, here.value
-            result.settled[fits] = settled if stack.model.observed else settled & _is_regular(stack, here, noise)
-            (kept,) = going.nonzero()
+        small, unseen = promised <= tolerance * (here.value if is_squares else stack.model.rows), promised <= noise
+        going = np.isfinite(here.value + promised) & (dampings <= MAX_DAMPING) & (here.value > RUNAWAY)
+        if np.count_nonzero(slight := small | unseen):
+            small |= unseen & (promised > last / 2)
+            settled = small & (dampings <= NEGLIGIBLE_DAMPING)
+            going &= ~(settled | (small & (growth > 4)))
+            result.settled[fits] = settled if is_squares else settled & _is_regular(stack, here, noise)
+        result.value[fits] = here.value
+        if races and np.count_nonzero(result.settled):
+            hope = np.fmax(promised, gain) * (steps - taken) if taken >= MIN_RACING_STEPS else np.inf
+            going &= races.may_win(stack, result, fits, hope)
+        (kept,) = going.nonzero()
+        if len(kept) < len(fits):
+            result.x[:, fits] = here.x
             if not kept.size:
                 return result
-            stack, here = stack.take(kept), Local(*(array.take(kept, axis=-1) for array in here))
-            state = (fits, dampings, growth, scales, step, promised, noise, small)
-            fits, dampings, growth, scales, step, promised, noise, small = (a.take(kept, axis=-1) for a in state)
+            stack, here = stack.take(kept), Local(*[array.take(kept, -1) for array in here])
+            state = (fits, dampings, growth, scales, step, promised, noise, slight)
+            fits, dampings, growth, scales, step, promised, noise, slight = [a.take(kept, -1) for a in state]
         trial = here.x.copy()
         trial[nonlinear] += step
         there = linearise(stack, stack.clip(trial))
-        accepted = there.value <= here.value + noise
-        gain = here.value - there.value
-        ratio = gain / promised
-        easing = np.where(small | (promised <= noise), 1e-3, np.clip(1 - (2 * ratio - 1) ** 3, 0.1, 2))
+        accepted, gain = there.value <= here.value + noise, here.value - there.value
+        easing = np.where(slight, 1e-3, np.minimum(np.maximum(1 - (2 * gain / promised - 1) ** 3, 0.1), 2))
         dampings = np.where(accepted, np.maximum(dampings * easing, MIN_DAMPING), np.maximum(dampings, 1e-9) * growth)
         growth, last = np.where(accepted, 4.0, 3 * growth), np.where(accepted, promised, np.inf)
-        here = there if accepted.all() else Local(*(np.where(accepted, *two) for two in zip(there, here, strict=True)))
+        if np.count_nonzero(accepted) < len(fits):
+            there = Local(*[np.where(accepted, new, old) for new, old in zip(there, here, strict=True)])
+        here = there
     result.x[:, fits], result.value[fits] = here.x, here.value
     return result
-
-
-def _may_win(values: Array, hope: Array, race: Array, finished: Descended, races: int) -> Array:
-    """Whether each could, at its present pace, come near a run that has settled."""
-    leaders = np.where(finished.settled, finished.value, np.inf).reshape(-1, races).min(axis=0)[race]
-    return np.asarray(values - hope < leaders + NEAR * np.abs(leaders))
 
 
 def _is_regular(stack: Stack, here: Local, noise: Array) -> Array:
@@ -93,7 +115,7 @@ def _is_regular(stack: Stack, here: Local, noise: Array) -> Array:
 
 def _step(stack: Stack, here: Local, scales: Array, dampings: Array) -> tuple[Array, Array]:
     """The damped step, and the fall in value that it promises."""
-    inverse = np.where((scales > 0) & (scales < np.inf), 1 / scales, 0.0)
+    inverse = np.where(scales > 0, 1 / scales, 0.0)
     if stack.bounded:
         nonlinear = stack.model.nonlinear
         x, low, high = here.x[nonlinear], stack.low[nonlinear], stack.high[nonlinear]
@@ -102,7 +124,7 @@ def _step(stack: Stack, here: Local, scales: Array, dampings: Array) -> tuple[Ar
     matrix = here.curvature * inverse * inverse[:, None]
     if stack.model.observed:
         step = _solve(matrix, gradient, dampings)
-        return step * inverse, ((dampings * step - gradient) * step).sum(axis=0)
+        return step * inverse, np.add.reduce((dampings * step - gradient) * step)
     # Negative curvature counts as positive.
     eigenvalues, vectors = np.linalg.eigh(np.where(np.isfinite(matrix), matrix, 0.0).T)
     parts = np.einsum("fik,if->fk", vectors, gradient) / (np.abs(eigenvalues) + dampings[:, None])
@@ -117,5 +139,6 @@ def _step(stack: Stack, here: Local, scales: Array, dampings: Array) -> tuple[Ar
 def _solve(matrix: Array, gradient: Array, dampings: Array) -> Array:
     if len(gradient) == 1:
         return np.asarray(-gradient / (matrix[0] + dampings))
-    matrices = np.where(np.isfinite(matrix), matrix, 0.0).T + dampings[:, None, None] * np.eye(len(gradient))
-    return np.linalg.solve(matrices, -gradient.T[..., None])[..., 0].T
+    matrices = np.where(np.isfinite(matrix), matrix, 0.0)
+    np.einsum("iif->if", matrices)[...] += dampings
+    return np.linalg.solve(matrices.T, -gradient.T[..., None])[..., 0].T

@@ -58,6 +58,12 @@ def rounding(stack: Stack, values: Array) -> Array:
     return np.asarray(blur * (np.sqrt(values) + 8 * blur) + 16 * EPSILON * values)
 
 
+def margin(stack: Stack, values: Array, fraction: float) -> Array:
+    """By how much a value must differ from these to count as another."""
+    margins = fraction * (values if stack.model.observed else stack.model.rows) + 100 * rounding(stack, values)
+    return np.where(margins < np.inf, margins, 0.0)
+
+
 def _or_infinite(stack: Stack, values: Array, x: Array) -> Array:
     allowed = np.isfinite(values) & np.isfinite(np.add.reduce(x))
     return np.where(allowed & (stack.violations(x)[0] == 0) if stack.barrier else allowed, values, np.inf)

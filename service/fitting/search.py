@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.arrays import Array
-from service.fitting import residuals
+from service.fitting import covariance, residuals
 from service.fitting.draws import draw
-from service.fitting.levenberg import NEGLIGIBLE_DAMPING, RUNAWAY, Descended, descend
-from service.fitting.projection import project, rounding
+from service.fitting.levenberg import NEAR, NEGLIGIBLE_DAMPING, RUNAWAY, SAME_VALLEY, Descended, Races, descend, votes
+from service.fitting.model import Model
+from service.fitting.projection import margin, project
 from service.fitting.stack import Stack
 
 POOL_SIZE = 4
@@ -33,6 +34,10 @@ RESTART = 3
 SAME_VALUE = 1e-6
 # Residuals whose serial correlation is this many standard deviations above noise hint at a better fit.
 SUSPICIOUS = 1.5
+# So many descents at one minimum show that it is easy to reach. A larger model than this always gets full rounds.
+MIN_VOTES, MAX_EASY_SIZE = 3, 4
+# A parameter is well determined if it lies this many standard errors from 0.
+SHARP = 3
 
 
 @dataclass
@@ -62,19 +67,14 @@ class Pool:
         self.x[..., fits], self.value[:, fits], self.settled[:, fits] = x[:, *best], ranked[best], settled[best]
 
 
-def margin(stack: Stack, values: Array, fraction: float) -> Array:
-    """By how much a value must differ from these to count as another."""
-    scale = values if stack.model.observed else stack.model.rows
-    return np.asarray(np.nan_to_num(fraction * scale + 100 * rounding(stack, values), posinf=0))
-
-
 def _distinct(stack: Stack, values: Array, fraction: float) -> Array:
     """For each column, the rows from the least value up, and then those that only repeat a value."""
-    order = values.argsort(axis=0, kind="stable")
-    ordered = np.take_along_axis(values, order, axis=0)
+    order, columns = values.argsort(axis=0, kind="stable"), np.arange(values.shape[1])
+    ordered = values[order, columns]
     repeats = np.zeros(order.shape, bool)
-    repeats[1:] = ~(np.diff(ordered, axis=0) > margin(stack, ordered[:-1], fraction)) | np.isinf(ordered[1:])
-    return np.take_along_axis(order, repeats.argsort(axis=0, kind="stable"), axis=0)
+    repeats[1:] = ~(ordered[1:] - ordered[:-1] > margin(stack, ordered[:-1], fraction)) | np.isinf(ordered[1:])
+    distinct: Array = order[repeats.argsort(axis=0, kind="stable"), columns]
+    return distinct
 
 
 def search(stack: Stack, pool: Pool, start: Array, rng: np.random.Generator) -> None:
@@ -84,38 +84,58 @@ def search(stack: Stack, pool: Pool, start: Array, rng: np.random.Generator) -> 
     for number in range(MAX_ROUNDS):
         # A likelihood's Hessian costs more than a Jacobian.
         work = model.work * len(fits) * (1 if model.observed else 2)
-        most = CANDIDATES if number else min(CANDIDATES, FIRST_CANDIDATES * (len(model.nonlinear) + len(model.angles)))
-        count = int(np.clip(ROUND_WORK // work, MIN_CANDIDATES, most))
+        most = CANDIDATES if number else min(CANDIDATES, FIRST_CANDIDATES * _size(model))
+        count, quorum = min(max(ROUND_WORK // work, MIN_CANDIDATES), most), np.inf if number else _quorum(model)
         width = max(1, BLOCK_SIZE // (count * (model.rows * len(model.columns) + len(model.nodes))))
-        for block in np.split(fits, range(width, len(fits), width)):
+        for block in [fits[first : first + width] for first in range(0, len(fits), width)]:
             active, before = stack.take(block), pool.value[0, block]
             candidates = _candidates(
                 active, pool, block, start, count, rng, number, idle[block] % RESTART == RESTART - 1
             )
-            votes = _descend_best(active, pool, block, candidates, rng)
+            agreeing = _descend_best(active, pool, block, candidates, rng, quorum)
             values = pool.value[0, block]
-            improved = values < before - margin(active, values, 1e-3)
+            improved = number > 0 and values < before - margin(active, values, SAME_VALLEY)
             improved &= pool.settled[0, block] | bool(model.observed)
-            idle[block] = np.where(improved & (number > 0), 0, idle[block] + 1)
-            going[block] = idle[block] < _patience(active, pool.x[:, 0, block], pool.settled[0, block], votes)
+            idle[block] = np.where(improved, 0, idle[block] + 1)
+            going[block] = _goes_on(active, pool, block, idle[block], agreeing, quorum)
         (fits,) = going.nonzero()
         spent += work * count
         if not fits.size or spent > TOTAL_WORK:
             return
 
 
-def _patience(stack: Stack, x: Array, settled: Array, votes: Array) -> Array:
-    """After how many rounds with no gain each search ends."""
-    model = stack.model
-    # A frequency has as many minima as there are rows, so it counts twice.
-    size = len(model.nonlinear) + len(model.angles)
-    doubtful = ~settled
-    if model.observed:
+def _size(model: Model) -> int:
+    """A frequency has as many minima as there are rows, so it counts twice."""
+    return len(model.nonlinear) + len(model.angles)
+
+
+def _quorum(model: Model) -> float:
+    """How many descents must agree to cut the first round short. Constraints need the other minima as starts."""
+    is_easy = model.observed and not model.relations and _size(model) <= MAX_EASY_SIZE
+    return max(MIN_VOTES, _size(model) + 1) if is_easy else np.inf
+
+
+def _goes_on(stack: Stack, pool: Pool, fits: Array, idle: Array, agreeing: Array, quorum: float) -> Array:
+    """Which searches need another round, after `idle` with no gain. One that was cut short must leave no doubt."""
+    x, size, doubtful = pool.x[:, 0, fits], _size(stack.model), ~pool.settled[0, fits]
+    if stack.model.observed:
         found = stack.residuals(x)
         like_noise = residuals.serial_correlation(stack, found)[1] < SUSPICIOUS
         doubtful |= ~(like_noise & residuals.explains_half(stack, found))
     # Where many descents agree, there is little left to find.
-    return np.where(doubtful, 1 + size, max(1, size - 1)) + (votes < 3) * np.where(doubtful, 2, 1)
+    patience = np.where(doubtful, 1 + size, max(1, size - 1)) + (agreeing < MIN_VOTES) * (1 + doubtful)
+    if not (cut_short := agreeing >= quorum).any():
+        return np.asarray(idle < patience)
+    has_rival = pool.value[1, fits] < (1 + NEAR) * pool.value[0, fits]
+    return np.asarray(np.where(cut_short, doubtful | has_rival | ~_is_sharp(stack, x), idle < patience))
+
+
+def _is_sharp(stack: Stack, x: Array) -> Array:
+    """Where the data leave a nonlinear parameter vague, quite different values often fit as well."""
+    found, slopes = stack.linearised(x)
+    unscaled = covariance.from_jacobian(slopes.transpose(1, 2, 0), stack.pinned_axes)
+    scatter = np.sqrt(np.vecdot(found, found) / (stack.observations - unscaled.rank))
+    return np.asarray((SHARP * scatter * unscaled.errors.T <= np.abs(x))[stack.model.nonlinear].all(axis=0))
 
 
 def _candidates(
@@ -174,7 +194,7 @@ def _redrawn(stack: Stack, count: int, rng: np.random.Generator) -> Array:
     return redrawn
 
 
-def _descend_best(stack: Stack, pool: Pool, fits: Array, x: Array, rng: np.random.Generator) -> Array:
+def _descend_best(stack: Stack, pool: Pool, fits: Array, x: Array, rng: np.random.Generator, quorum: float) -> Array:
     """Returns how many descents reached each fit's best value."""
     size, count, width = x.shape
     columns = np.arange(width)
@@ -184,7 +204,7 @@ def _descend_best(stack: Stack, pool: Pool, fits: Array, x: Array, rng: np.rando
 
     every = repeated(count)
     points, values = project(every, every.clip(x.reshape(size, -1)))
-    order = _distinct(stack, values.reshape(count, width), 1e-3)
+    order = _distinct(stack, values.reshape(count, width), SAME_VALLEY)
     descents = max(count // CANDIDATES_PER_DESCENT, MIN_DESCENTS)
     # The best values are often those of one broad, poor minimum, so half the descents start from lesser ones.
     half, is_squares = descents // 2, bool(stack.model.observed)
@@ -193,13 +213,13 @@ def _descend_best(stack: Stack, pool: Pool, fits: Array, x: Array, rng: np.rando
     starts = points[:, (chosen * width + columns).ravel()]
     # A likelihood's lowest values may be those of runs with no end, so none is dropped half way.
     steps, tolerance = (SHORT_STEPS, 1e-5) if is_squares else (LONG_STEPS, 1e-9)
-    found = descend(repeated(len(chosen)), starts, steps, tolerance, races=width * is_squares)
+    found = descend(repeated(len(chosen)), starts, steps, tolerance, races=Races(width, quorum) if is_squares else None)
     values = found.value.reshape(-1, width)
     if is_squares:
-        chosen = _distinct(stack, values, 1e-3)[: max(descents // 6, 2)]
+        chosen = _distinct(stack, values, SAME_VALLEY)[: max(descents // 6, 2)]
         starts = found.x[:, (chosen * width + columns).ravel()]
-        found = descend(repeated(len(chosen)), starts, LONG_STEPS, 1e-9, NEGLIGIBLE_DAMPING, races=width)
+        agreed = (votes(stack, values, values.min(axis=0)) >= quorum).all()
+        races = Races(width, 1 if agreed else np.inf)
+        found = descend(repeated(len(chosen)), starts, LONG_STEPS, 1e-9, NEGLIGIBLE_DAMPING, races)
     pool.add(stack, fits, found)
-    best = pool.value[0, fits]
-    votes: Array = (np.abs(values - best) <= margin(stack, best, 1e-3)).sum(axis=0)
-    return votes
+    return votes(stack, values, pool.value[0, fits])

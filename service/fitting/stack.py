@@ -40,7 +40,11 @@ class Stack:
         if self.count == 1 == self.low.shape[1]:
             return self
         data = {name: _take(array, fits) for name, array in self.data.items()}
-        return Stack(self.model, data, _take(self.low, fits), _take(self.high, fits), self.barrier)
+        part = Stack(self.model, data, _take(self.low, fits), _take(self.high, fits), self.barrier)
+        # A descent takes a new part at most of its steps, and would work this out for each.
+        if "magnitude" in vars(self):
+            part.magnitude = _take(self.magnitude, fits)
+        return part
 
     def chunks(self, width: int) -> Iterator[tuple["Stack", slice]]:
         step = max(1, CHUNK_ROWS // self.model.rows)

@@ -12,8 +12,8 @@ from service.arrays import Array
 from service.fitting.levenberg import descend
 from service.fitting.model import MAX_PAIRED
 from service.fitting.periodic import phases
-from service.fitting.projection import project
-from service.fitting.search import LONG_STEPS, SAME_VALUE, Pool, margin
+from service.fitting.projection import margin, project
+from service.fitting.search import LONG_STEPS, SAME_VALUE, Pool
 from service.fitting.stack import Stack
 
 MAX_PASSES = 8
