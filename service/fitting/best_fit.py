@@ -1,7 +1,7 @@
 """From a stack of tables to each one's best fit: search, choose among equals, and descend on all the rows."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from service.fitting import residuals
 from service.fitting.levenberg import EXACT, NEGLIGIBLE_DAMPING, descend
 from service.fitting.periodic import unwound, without_aliases
 from service.fitting.projection import project
-from service.fitting.search import POOL_SIZE, Pool, search
+from service.fitting.search import POOL_SIZE, Pool, expected_points, search
 from service.fitting.stack import Stack
 from service.fitting.symmetry import plainest
 
@@ -19,6 +19,8 @@ from service.fitting.symmetry import plainest
 SAMPLE_SIZES = (400, 6000)
 CLEAR_PATTERN = 3
 FINAL_STEPS = 200
+# The last descent, the verdict and the statistics usually evaluate a fit about this often.
+FINAL_POINTS = 12
 
 
 @dataclass
@@ -30,6 +32,12 @@ class Strategy:
     def first(self, count: int) -> Array:
         """For each of so many fits, the start with 1 where there is no hint."""
         return np.repeat(np.where(np.isnan(self.start), 1.0, self.start), count, axis=1)
+
+
+def with_effort(stack: Stack, searched: bool) -> Stack:
+    """The same, told how often it will be evaluated. A search of long data runs on a sample."""
+    each = FINAL_POINTS + (expected_points(stack.model) if searched and _is_short(stack, SAMPLE_SIZES[0]) else 0)
+    return replace(stack, planned=stack.count * each)
 
 
 def best_fit(stack: Stack, strategy: Strategy, first: Array | None = None) -> Pool:
@@ -83,10 +91,15 @@ def _is_doubtful(stack: Stack, pool: Pool) -> Array:
     return np.asarray(~pool.settled[0] | ~(np.abs(pattern) < CLEAR_PATTERN) | hidden)
 
 
+def _is_short(stack: Stack, size: int) -> bool:
+    return bool(stack.observations.min() < 1.5 * size)
+
+
 def _sample(stack: Stack, size: int, rng: np.random.Generator) -> Stack:
     """One row from each of `size` equal stretches of the main predictor, at random so that no frequency is aliased."""
-    if stack.observations.min() < 1.5 * size:
+    if _is_short(stack, size):
         return stack
     places = (np.arange(size) + rng.random(size))[:, None] / size * stack.observations
     places[0], places[-1] = 0, stack.observations - 1
-    return stack.sample(np.take_along_axis(stack.orders[0], places.astype(int), axis=0)) or stack
+    sample = stack.sample(np.take_along_axis(stack.orders[0], places.astype(int), axis=0))
+    return with_effort(sample, searched=True) if sample else stack

@@ -110,6 +110,19 @@ class Model:
         return sorted(set(range(self.size)) - set(self.linear))
 
     @functools.cached_property
+    def linear_part(self) -> list[Node]:
+        """The Jacobian's columns of the linear parameters, and then the residual."""
+        return [*[self.jacobian[at] for at in self.linear], self.residual]
+
+    @functools.cached_property
+    def nonlinear_part(self) -> list[Node]:
+        """The other columns, and the residual if no parameter is linear.
+
+        Compiling is much of a small fit's time, so these two parts serve the search, the verdict and the statistics.
+        """
+        return [*[self.jacobian[at] for at in self.nonlinear], *([] if self.linear else [self.residual])]
+
+    @functools.cached_property
     def terms(self) -> list[list[int]]:
         """Nonlinear parameters that belong together: those of one summand, or of one linear parameter's column."""
         masks, pending = [self.couplings[at] for at in self.linear], [self.prediction]

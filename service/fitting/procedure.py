@@ -9,7 +9,7 @@ import numpy as np
 from service import budget
 from service.arrays import Array
 from service.fitting import engine, huber, joint
-from service.fitting.best_fit import best_fit
+from service.fitting.best_fit import best_fit, with_effort
 from service.fitting.engine import Verdicts
 from service.fitting.estimates import Estimates, Method
 from service.fitting.levenberg import EXACT, NEGLIGIBLE_DAMPING, descend
@@ -22,6 +22,7 @@ FEW_GROUPS = 10
 
 
 def estimate(stack: Stack, method: Method) -> Estimates:
+    stack = with_effort(stack, method.strategy.search)
     searched = huber.without_spikes(stack) if method.robust else stack
     shared, pool = method.shared, None
     if shared is None:

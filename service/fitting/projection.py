@@ -83,9 +83,9 @@ def _squares(stack: Stack, x: Array) -> Local:
         return Local(*project(stack, x), x[:0], x[:0, None][:, :0])
     if model.linear:
         values, basis, inverses = _solve(stack, x)
-        columns, residuals = stack.packed(stack.nonlinear_part(x), x), basis[-1]
+        columns, residuals = stack.part(x, linear=False), basis[-1]
     else:
-        basis = stack.packed(stack.nonlinear_part(x), x)
+        basis = stack.part(x, linear=False)
         columns, residuals, inverses = basis[:-1], basis[-1], x[:0]
         values = np.vecdot(residuals, residuals)
     before = np.vecdot(columns, columns)
@@ -117,7 +117,7 @@ def _solve(stack: Stack, x: Array) -> tuple[Array, Array, Array]:
     model = stack.model
     linear, least = model.source.memo((model, "least new parts"), _least_new_parts, model)
     x[linear] = 0
-    columns = stack.packed(stack.linear_part(x), x)
+    columns = stack.part(x, linear=True)
     if not stack.bounded:
         x[linear], squares, inverses = _least_squares(columns, least)
         return squares, columns, inverses

@@ -109,6 +109,11 @@ def _size(model: Model) -> int:
     return len(model.nonlinear) + len(model.angles)
 
 
+def expected_points(model: Model) -> int:
+    """About how many a search evaluates for each fit."""
+    return _size(model) * (FIRST_CANDIDATES if _size(model) <= MAX_EASY_SIZE else CANDIDATES)
+
+
 def _quorum(model: Model) -> float:
     """How many descents must agree to cut the first round short. Constraints need the other minima as starts."""
     is_easy = model.observed and not model.relations and _size(model) <= MAX_EASY_SIZE

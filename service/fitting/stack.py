@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from service.arrays import Array
+from service.fitting import native
 from service.fitting.covariance import lengths
 from service.fitting.model import NEW, SCALE, WEIGHT, Model
 from service.formula.graph import Node, walk
@@ -31,6 +32,7 @@ class Stack:
     low: Array
     high: Array
     barrier: bool = False  # whether a point that breaks an inequality has no value
+    planned: int = 0  # about how many points it will be evaluated at, with its parts
 
     def __post_init__(self) -> None:
         self.count: int = max([array.shape[-1] for array in self.data.values()])
@@ -41,6 +43,7 @@ class Stack:
             return self
         data = {name: _take(array, fits) for name, array in self.data.items()}
         part = Stack(self.model, data, _take(self.low, fits), _take(self.high, fits), self.barrier)
+        part._kernels = self._kernels
         # A descent takes a new part at most of its steps, and would work this out for each.
         if "magnitude" in vars(self):
             part.magnitude = _take(self.magnitude, fits)
@@ -147,41 +150,37 @@ class Stack:
         """Outputs with a value for each row, as one new array of (output, row, fit)."""
         return _pack(self.evaluate(key, outputs, x), (self.model.rows, x.shape[1]))
 
-    def packed(self, results: Sequence[Array], x: Array) -> Array:
-        """Results at `x` with a value for each row, as one new array of (result, fit, row)."""
-        packed = np.empty((len(results), x.shape[1], self.model.rows))
-        targets = packed.mT
-        for place, result in enumerate(results):
-            targets[place] = result
-        return packed
+    def part(self, x: Array, linear: bool) -> Array:
+        """`Model.linear_part` or `Model.nonlinear_part`, as one new array of (output, fit, row)."""
+        outputs = self.model.linear_part if linear else self.model.nonlinear_part
+        if self._kernels and (found := self._kernels.run(linear, outputs, x, self._own_data)) is not None:
+            return found
+        return _pack_by_fit(self.evaluate(linear, lambda: outputs, x), x.shape[1], self.model.rows)
 
-    def linear_part(self, x: Array) -> Sequence[Array]:
-        """The Jacobian's columns of the linear parameters, and then the residuals."""
-        model = self.model
-        return self.evaluate("linear", lambda: [*(model.jacobian[at] for at in model.linear), model.residual], x)
+    @functools.cached_property
+    def _kernels(self) -> native.Kernels | None:
+        return native.Kernels(self.model, self.data) if native.pays(self.model, self.planned) else None
 
-    def nonlinear_part(self, x: Array) -> Sequence[Array]:
-        """The other columns; and the residuals, if no parameter is linear.
-
-        Compiling is much of a small fit's time, so these two parts serve the search, the verdict and the statistics.
-        """
-        model = self.model
-        rest = [] if model.linear else [model.residual]
-        return self.evaluate("nonlinear", lambda: [*(model.jacobian[at] for at in model.nonlinear), *rest], x)
+    @functools.cached_property
+    def _own_data(self) -> list[Array]:
+        return self._kernels.own_data(self.data) if self._kernels else []
 
     def residuals(self, x: Array) -> Array:
-        residuals: Array = _pack(self.linear_part(x)[-1:], (self.model.rows, x.shape[1]))[0]
+        residuals: Array = self.part(x, linear=True)[-1].T
         return residuals
 
     def linearised(self, x: Array) -> tuple[Array, Array]:
         """The residuals as (fit, row), and their Jacobian with a first axis for the parameters."""
         model = self.model
-        results = [*(self.nonlinear_part(x) if model.nonlinear else ()), *(self.linear_part(x) if model.linear else ())]
-        columns = dict(zip(model.nonlinear + model.linear, results, strict=False))
-        packed = self.packed([results[-1], *(columns[at] for at in range(model.size))], x)
+        packed = np.empty((model.size + 1, x.shape[1], model.rows))
+        if model.nonlinear:
+            packed[model.nonlinear + ([] if model.linear else [-1])] = self.part(x, linear=False)
+        if model.linear:
+            packed[[*model.linear, -1]] = self.part(x, linear=True)
         if np.isnan(packed.sum()):
-            packed = self.packed(self._with_slopes(model.residual, x, guarded=True), x)
-        return packed[0], packed[1:]
+            residuals, *slopes = self._with_slopes(model.residual, x, guarded=True)
+            packed = _pack_by_fit([*slopes, residuals], x.shape[1], model.rows)
+        return packed[-1], packed[:-1]
 
     def violations(self, x: Array) -> Sequence[Array]:
         """Of the inequalities, and of the equations."""
@@ -221,6 +220,14 @@ def _pack(results: Sequence[Array], shape: tuple[int, ...]) -> Array:
     packed = np.empty((len(results), *shape))
     for place, result in enumerate(results):
         packed[place] = result
+    return packed
+
+
+def _pack_by_fit(results: Sequence[Array], width: int, rows: int) -> Array:
+    packed = np.empty((len(results), width, rows))
+    targets = packed.mT
+    for place, result in enumerate(results):
+        targets[place] = result
     return packed
 
 
