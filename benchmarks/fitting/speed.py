@@ -1,42 +1,89 @@
-"""Large fits, and /fit over HTTP beside SciPy in this process."""
+"""Large fits, and /fit over HTTP beside SciPy: both in this process on ready arrays, and behind a server of its own.
+
+Each request names its observed column anew, so the service has nothing cached, and its time includes compiling.
+"""
 
 import functools
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import optimize
 
-from benchmarks.fitting import models
+from benchmarks.fitting import models, peer
 from benchmarks.server import Server, encode, serve
 from benchmarks.table import print_header, print_row
 
-DECAY = "y = a*exp(-k*t) + c"
-START = {"a": 2, "k": 0.5, "c": 0.5}
-REPEATS = 15
-# The peer's box reaches from the true value over this to the true value times it.
-BOX = 10
+PEER = ("benchmarks.fitting.peer",)
+GROUP_ROUNDS, EVOLUTION_ROUNDS = 15, 3
+# curve_fit stops about this many standard errors from the minimum.
+AGREEMENT = 0.01
 
 
-def _decays(groups: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    rng, t = np.random.default_rng(0), np.linspace(0, 10, rows)
-    a, k, c = rng.uniform([1, 0.2, 0], [3, 1, 1], (groups, 3)).T[..., None]
-    return t, a * np.exp(-k * t) + c + 0.02 * rng.standard_normal((groups, rows))
+@dataclass(frozen=True)
+class Plate:
+    """Many curves of one model."""
+
+    formula: str
+    jacobian: list[str]
+    start: dict[str, float]
+    ranges: list[tuple[float, float]]  # of the true parameters
+    groups: int = 1000
+    rows: tuple[int, int] = (40, 40)  # the least and the most
+    named: bool = False  # whether the labels are texts
+
+    def curves(self) -> peer.Curves:
+        rng = np.random.default_rng(0)
+        truths = rng.uniform(*np.transpose(self.ranges), (self.groups, len(self.ranges)))
+        curves = []
+        for truth, rows in zip(truths, rng.integers(*self.rows, self.groups, endpoint=True), strict=True):
+            x = np.linspace(0, 10, rows)
+            clean = models.Case("plate", self.formula, x, x, self.start).predict(truth)
+            curves.append((x, clean + 0.02 * rng.standard_normal(rows)))
+        return curves
+
+    def table(self, curves: peer.Curves) -> dict[str, Any]:
+        x, y = (np.concatenate(column) for column in zip(*curves, strict=True))
+        wells = np.repeat(np.arange(self.groups), [len(rows) for rows, _ in curves])
+        return {"x": x, "y": y, "well": [f"W{well:04}" for well in wells] if self.named else wells}
 
 
-def _request(t: np.ndarray, y: np.ndarray, **fields: Any) -> bytes:
-    data = {"t": np.tile(t, len(y)), "y": y.ravel()}
-    if len(y) > 1:
-        data["well"], fields["by"] = np.repeat(np.arange(len(y)), len(t)), "well"
-    return encode({"model": DECAY, "data": data, **fields})
+DECAYS = Plate(
+    "a*exp(-k*x) + c",
+    ["(e := exp(-k*x))", "-a*x*e", "ones(len(x))"],
+    {"a": 2, "k": 0.5, "c": 0.5},
+    [(1, 3), (0.2, 1), (0, 1)],
+)
+RING_DOWNS = Plate(
+    "a*exp(-k*x)*sin(w*x + p)",
+    ["(s := (e := exp(-k*x))*sin(u := w*x + p))", "-a*x*s", "x*(c := a*e*cos(u))", "c"],
+    {"a": 2, "k": 0.2, "w": 2, "p": 1},
+    [(1, 3), (0.1, 0.3), (1.9, 2.1), (0.7, 1.3)],
+)
+PLATES = {
+    "1,000 decays of 40 rows": DECAYS,
+    "The same, with text labels": replace(DECAYS, named=True),
+    "1,000 decays of 10 to 70 rows": replace(DECAYS, rows=(10, 70)),
+    "100 decays of 400 rows": replace(DECAYS, groups=100, rows=(400, 400)),
+    "1,000 damped sines of 40 rows": RING_DOWNS,
+}
+
+
+def _request(formula: str, table: dict[str, Any], number: int, **fields: Any) -> bytes:
+    data = {f"y{number}" if name == "y" else name: column for name, column in table.items()}
+    return encode({"model": f"y{number} = {formula}", "data": data, **fields})
 
 
 def sizes() -> None:
     print_header("With no start", "Status", "Seconds", "Peak memory, MB")
-    for name, shape in {"1,000 groups of 40 rows": (1000, 40), "500,000 rows": (1, 500_000)}.items():
+    long = replace(DECAYS, groups=1, rows=(500_000, 500_000))
+    for name, plate in {"1,000 groups of 40 rows": DECAYS, "500,000 rows": long}.items():
+        table, fields = plate.table(plate.curves()), {"by": "well"}
+        if plate.groups == 1:
+            del table["well"], fields["by"]
         with serve() as server:
-            reply = server.post("/fit", _request(*_decays(*shape)))
+            reply = server.post("/fit", _request(plate.formula, table, 0, **fields))
             print_row(name, reply.json()["status"], reply.seconds, server.peak_megabytes())
 
 
@@ -47,53 +94,54 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def from_a_start(server: Server) -> None:
-    t, y = _decays(1000, 40)
-
-    def model(t: np.ndarray, a: float, k: float, c: float) -> np.ndarray:
-        return a * np.exp(-k * t) + c
-
-    def jacobian(t: np.ndarray, a: float, k: float, c: float) -> np.ndarray:
-        decay = np.exp(-k * t)
-        return np.array([decay, -a * t * decay, np.ones(len(t))]).T
-
-    def loop() -> list[float]:
-        return [optimize.curve_fit(model, t, row, list(START.values()), jac=jacobian)[0][1] for row in y]
-
-    body = _request(t, y, start=START, search=False)
-    replies, peers = zip(*((server.post("/fit", body), _timed(loop)) for _ in range(REPEATS)), strict=True)
-    np.testing.assert_allclose([group["parameters"]["k"] for group in replies[0].json()["groups"]], peers[0][1], 1e-5)
-    own, peer = min(reply.seconds for reply in replies), min(seconds for seconds, _ in peers)
-    print_header("1,000 fits from a start", "/fit, ms", "`curve_fit` with its Jacobian, ms", "Ratio")
-    print_row("40 rows each", 1e3 * own, 1e3 * peer, peer / own)
+    """Medians of rounds in which each takes its turn."""
+    print_header("From a start", "/fit, ms", "`curve_fit` through HTTP, ms", "Ratio", "In process, ms", "Ratio")
+    with serve(PEER) as rival:
+        for index, (name, plate) in enumerate(PLATES.items()):
+            rounds = range(index * GROUP_ROUNDS, (index + 1) * GROUP_ROUNDS)
+            own, served, direct = 1e3 * np.median([_round(server, rival, plate, number) for number in rounds], axis=0)
+            print_row(name, own, served, served / own, direct, direct / own)
 
 
-def _evolve(case: models.Case, vectorized: bool) -> float:
-    """With `vectorized` it is at its fastest, since one call evaluates a whole population."""
-    truth, unit = np.array(list(case.truth.values())), case.y.std()
-
-    def losses(points: np.ndarray) -> np.ndarray:
-        misfit = (case.predict((points.T * truth).T).T - case.y) / unit
-        return np.nan_to_num((misfit**2).sum(axis=-1), nan=1e300, posinf=1e300)
-
-    box = [(1 / BOX, BOX)] * len(truth)
-    options = {"vectorized": True, "updating": "deferred"} if vectorized else {}
-    start = optimize.differential_evolution(losses, box, polish=False, rng=0, **options).x
-    found = optimize.least_squares(lambda u: (case.predict(u * truth) - case.y) / unit, start, x_scale="jac")
-    return float(2 * found.cost * unit**2)
+def _round(server: Server, rival: Server, plate: Plate, number: int) -> tuple[float, float, float]:
+    curves, task = plate.curves(), {"formula": plate.formula, "jacobian": plate.jacobian, "start": plate.start}
+    table = plate.table(curves)
+    own = server.post("/fit", _request(plate.formula, table, number, by="well", start=plate.start, search=False))
+    served = rival.post("/groups", encode(task | {"data": table}))
+    seconds, direct = _timed(functools.partial(peer.fit_each, curves=curves, **task))
+    answer = own.json()
+    assert answer["status"] == "converged", own.excerpt()
+    found, errors = (
+        np.array([[group[key][name] for name in plate.start] for group in answer["groups"]])
+        for key in ("parameters", "standard_errors")
+    )
+    for theirs in (served.json()["parameters"], [parameters for parameters, _ in direct]):
+        np.testing.assert_array_less(np.abs(found - theirs), AGREEMENT * errors)
+    return own.seconds, served.seconds, seconds
 
 
 def with_no_start(server: Server, seed: int) -> None:
-    """Each model is new to the server, so its time includes parsing and compiling."""
-    cases = models.cases(len(models.MODELS), seed)
+    """Each round has every model once, with new data. An answer is right if it is as low as SciPy's from the truth."""
+    cases = models.cases(EVOLUTION_ROUNDS * len(models.MODELS), seed)
     limits = np.array([case.reference() * (1 + 1e-5) for case in cases])
-    replies = [server.post("/fit", encode(case.request())) for case in cases]
-    own = np.array([(reply.seconds, reply.json().get("sum_of_squares", np.inf)) for reply in replies]).T
-    solvers = {"/fit": own}
-    for name, vectorized in {"vectorised": True, "by default": False}.items():
-        found = [_timed(functools.partial(_evolve, case, vectorized)) for case in cases]
-        solvers[f"`differential_evolution` in a box, {name}, then `least_squares`"] = np.array(found).T
-    print_header(f"{len(cases)} models with no start", "Right", "Median, ms", "Total, s", "Median ratio")
-    for name, (seconds, values) in solvers.items():
-        print_row(
-            name, int((values <= limits).sum()), 1e3 * np.median(seconds), seconds.sum(), np.median(seconds / own[0])
-        )
+    with serve(PEER) as rival:
+        found = np.array([_contest(server, rival, case, number) for number, case in enumerate(cases)])
+    np.testing.assert_allclose(found[:, 1, 1], found[:, 2, 1], 1e-6)
+    names = ["/fit", "Vectorised, through HTTP", "Vectorised, in process", "By default, in process"]
+    print_header(
+        f"{len(cases)} fits, beside `differential_evolution`", "Right", "Median, ms", "Total, s", "Median ratio"
+    )
+    for name, (seconds, values) in zip(names, found.transpose(1, 2, 0), strict=True):
+        ratio = np.median(seconds / found[:, 0, 0])
+        print_row(name, int((values <= limits).sum()), 1e3 * np.median(seconds), seconds.sum(), ratio)
+
+
+def _contest(server: Server, rival: Server, case: models.Case, number: int) -> list[tuple[float, float]]:
+    """The seconds and the sum of squares of each."""
+    table = {"x": case.x, "y": case.y}
+    replies = [
+        server.post("/fit", _request(case.formula, table, number)),
+        rival.post("/evolution", encode({"formula": case.formula, "truth": case.truth, "data": table})),
+    ]
+    direct = [_timed(functools.partial(peer.evolve, case, vectorized)) for vectorized in (True, False)]
+    return [(reply.seconds, reply.json().get("sum_of_squares", np.inf)) for reply in replies] + direct
