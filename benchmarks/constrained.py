@@ -1,15 +1,19 @@
-"""Time problems with constraints or corners, through HTTP, beside other solvers in this process.
+"""Time problems with constraints or corners, through HTTP, beside other solvers.
 
-Every request has a new formula, and every peer's time includes its set-up.
+Every request has a new formula, and every peer's time includes its set-up. For small problems the peers are timed
+twice: behind a server of their own, and in this process, where they pay for no HTTP.
 """
 
 import argparse
 import dataclasses
-import itertools
+import re
 import statistics
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import casadi
@@ -17,51 +21,32 @@ import numpy as np
 import scipy.optimize
 from sklearn.linear_model import Lasso, QuantileRegressor
 
-from benchmarks.constrained_solvers import QUIET, ipopt, slsqp, slsqp_by_differences
-from benchmarks.problems.problem import Problem
+from benchmarks.constrained_problems import SMALL
+from benchmarks.constrained_solvers import PEERS, QUIET
+from benchmarks.problems.problem import Outcome, Problem
 from benchmarks.server import Server, encode, serve
 from benchmarks.table import print_header, print_row
 
-SMALL = [
-    Problem(
-        "A can", "2*pi*r**2 + 2*pi*r*h", {"r": 3, "h": 10}, (553.5810445932084,), constraints=("pi*r**2*h >= 1000",)
-    ),
-    Problem(
-        "A linear program",
-        "-3*x - 5*y",
-        {"x": 1, "y": 1},
-        (-36,),
-        constraints=("0 <= x <= 4", "0 <= 2*y <= 12", "3*x + 2*y <= 18"),
-    ),
-    Problem(
-        "Hock and Schittkowski 71",
-        "a*d*(a + b + c) + c",
-        {"a": 1, "b": 5, "c": 5, "d": 1},
-        (17.0140173,),
-        bounds=dict.fromkeys("abcd", (1, 5)),
-        constraints=("a*b*c*d >= 25", "a**2 + b**2 + c**2 + d**2 == 40"),
-    ),
-    Problem(
-        "A pressure vessel",
-        "0.6224*a*R*L + 1.7781*b*R**2 + 3.1661*a**2*L + 19.84*a**2*R",
-        {"a": 1, "b": 1, "R": 50, "L": 100},
-        (5885.332773616457,),
-        bounds={"a": (0.0625, 6), "b": (0.0625, 6), "R": (10, 200), "L": (10, 200)},
-        constraints=("a >= 0.0193*R", "b >= 0.00954*R", "pi*R**2*L + 4/3*pi*R**3 >= 1296000"),
-    ),
-    Problem("Goal seek", "0", {"r": 0.05}, (0,), constraints=("1000*(1 + r)**10 == 2000",)),
-]
-_SPACES = itertools.count(1)
+Timed = Callable[[Problem], tuple[float, Outcome]]
+SERVICE = "Service"
 
 
-def ask(server: Server, request: dict[str, Any]) -> tuple[float, float]:
-    """Seconds, and the value. Trailing spaces keep the formula out of the cache."""
-    fresh = {"function": request["function"] + " " * next(_SPACES), "history_every": 0}
-    reply = server.post("/descent", encode(request | fresh))
+def renamed(problem: Problem, number: int) -> Problem:
+    """With other names for its variables, so that no server has seen its formulas."""
+    names = re.compile(rf"\b({'|'.join(problem.start)})\b")
+    function, *constraints = (names.sub(rf"\1_{number}", text) for text in (problem.function, *problem.constraints))
+    start, bounds = (
+        {f"{name}_{number}": part for name, part in each.items()} for each in (problem.start, problem.bounds)
+    )
+    return dataclasses.replace(problem, function=function, start=start, bounds=bounds, constraints=tuple(constraints))
+
+
+def ask(server: Server, problem: Problem) -> tuple[float, Outcome]:
+    request = {"function": problem.function, "init_x": problem.start, "constraints": problem.constraints}
+    reply = server.post("/descent", encode(request | {"bounds": problem.bounds, "history_every": 0}))
     answer = reply.json()
-    if answer["status"] != "converged":
-        raise SystemExit(f"{request['function']}: {reply.excerpt()}")
-    return reply.seconds, answer["value"]
+    outcome = Outcome(answer["status"] == "converged", answer["status"], answer.get("value"), answer.get("x"))
+    return reply.seconds, outcome
 
 
 def timed(job: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -70,17 +55,35 @@ def timed(job: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
-def time_small(server: Server, repeats: int) -> None:
-    print_header("Milliseconds", "Service", "IPOPT", "SLSQP", "SLSQP by differences")
+def measure(problem: Problem, solvers: dict[str, Timed], numbers: range) -> tuple[dict[str, float], set[str]]:
+    """Each solver's median milliseconds, and those that missed the minimum. They take turns, in a rotating order."""
+    times, wrong, names = defaultdict(list), set(), list(solvers)
+    for number in numbers:
+        fresh, names = renamed(problem, number), names[1:] + names[:1]
+        # A solver that is wrong does not count, and may take half a second.
+        runs = {name: solvers[name](fresh) for name in names if name not in wrong or len(times[name]) < 4}
+        for name, (seconds, outcome) in runs.items():
+            times[name].append(1000 * seconds)
+            if not (outcome.claims_success and fresh.has_minimum(outcome)):
+                wrong.add(name)
+    # The first round pays for imports, which a running server does not.
+    return {name: statistics.median(times[name][1:]) for name in solvers}, wrong
+
+
+def time_small(title: str, solvers: dict[str, Timed], numbers: range) -> None:
+    print(f"{title}: median ms. The ratio is to the fastest peer that is right; over 1, the service is faster.\n")
+    print_header("Problem", *solvers, "Ratio")
+    ratios = []
     for problem in SMALL:
-        fields = dataclasses.asdict(problem)
-        request = {"init_x": problem.start} | {name: fields[name] for name in ("function", "bounds", "constraints")}
-        cells: list[str | float] = [1000 * statistics.median(ask(server, request)[0] for _ in range(repeats))]
-        for peer in (ipopt, slsqp, slsqp_by_differences):
-            runs = [timed(peer, problem) for _ in range(repeats)]
-            median = 1000 * statistics.median(seconds for seconds, _ in runs)
-            cells.append(median if problem.has_minimum(runs[0][1]) else f"{median:.3g}, wrong")
-        print_row(problem.name, *cells)
+        medians, wrong = measure(problem, solvers, numbers)
+        if SERVICE in wrong:
+            raise SystemExit(f"The service missed the minimum of: {problem.name}")
+        right = [medians[name] for name in PEERS if name not in wrong]
+        ratios += [min(right) / medians[SERVICE]] if right else []
+        cells = [f"{median:.3g}, wrong" if name in wrong else median for name, median in medians.items()]
+        print_row(problem.name, *cells, ratios[-1] if right else "")
+    print_row("**Geometric mean**", *[""] * len(solvers), statistics.geometric_mean(ratios))
+    print()
 
 
 def large_problems() -> Iterator[tuple[str, dict[str, Any], str, Callable[[], float]]]:
@@ -133,19 +136,32 @@ def large_problems() -> Iterator[tuple[str, dict[str, Any], str, Callable[[], fl
 def time_large(server: Server) -> None:
     print_header("Problem", "Service, s", "Peer", "Peer, s", "Service's value less the peer's, relative")
     for name, request, peer_name, peer in large_problems():
-        (seconds, value), (peer_seconds, peer_value) = ask(server, request), timed(peer)
-        print_row(name, seconds, peer_name, peer_seconds, f"{value / peer_value - 1:.0e}")
+        reply, (peer_seconds, peer_value) = server.post("/descent", encode(request | {"history_every": 0})), timed(peer)
+        answer = reply.json()
+        if answer["status"] != "converged":
+            raise SystemExit(f"{name}: {reply.excerpt()}")
+        print_row(name, reply.seconds, peer_name, peer_seconds, f"{answer['value'] / peer_value - 1:.0e}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.constrained", description=__doc__)
-    parser.add_argument("--repeats", type=int, default=21, help="of each small problem")
+    parser.add_argument("--rounds", type=int, default=21, help="formulas for each small problem (default 21)")
+    parser.add_argument("--only", choices=("small", "large"))
     arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
     warnings.simplefilter("ignore", RuntimeWarning)
-    with serve() as server:
-        time_small(server, arguments.repeats)
-        print()
-        time_large(server)
+    count = arguments.rounds + 1
+    with serve() as server, ExitStack() as stack:
+        if arguments.only != "large":
+            service = {SERVICE: partial(ask, server)}
+            peers = {name: stack.enter_context(serve(("benchmarks.constrained_server", name))) for name in PEERS}
+            served = {name: partial(ask, peer) for name, peer in peers.items()}
+            time_small("All through HTTP", service | served, range(count))
+            in_process = {name: partial(timed, peer) for name, peer in PEERS.items()}
+            time_small("The peers in this process", service | in_process, range(count, 2 * count))
+        if arguments.only != "small":
+            time_large(server)
 
 
 if __name__ == "__main__":
