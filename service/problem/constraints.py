@@ -48,7 +48,7 @@ class Constraints:
         self.count = sum(self._sizes)
         enforce("max_constraint_rows", self.count, "/constraints", "Limits on single variables can go in bounds.")
         self.equalities = [operator == "==" for each in self._relations for operator in each.operators]
-        self.equal = np.repeat(np.array(self.equalities, bool), self._sizes)
+        self.equal = np.array(self.equalities, bool).repeat(self._sizes)
 
     @property
     def regular_nodes(self) -> list[Node]:
@@ -57,7 +57,10 @@ class Constraints:
 
     def values(self, x: Array) -> Array:
         """The rows at a point, or at a batch of points."""
-        return self.evaluator.routine(("rows", self.pointers), lambda: self.nodes)(x)
+        compiled = self.evaluator.compiled
+        # With the function first, this is the solver's routine too. For scalars, compiling costs more than running.
+        nodes = (compiled.root, *self.nodes) if compiled.all_scalars else tuple(self.nodes)
+        return self.evaluator.routine(nodes, lambda: nodes)(x)[len(nodes) - len(self.nodes) :]
 
     def violation(self, x: Array) -> Array:
         """The largest, at a point or at each of a batch."""
@@ -86,7 +89,8 @@ class Constraints:
 
 
 def violations(rows: Array, equal: Array) -> Array:
-    return np.where(equal, np.abs(rows), np.maximum(rows, 0.0))
+    found: Array = np.maximum(rows, 0.0)
+    return np.abs(rows, out=found, where=equal)
 
 
 def _signs(relation: Output, variables: Sequence[Node]) -> Array:

@@ -1,5 +1,6 @@
 """Linear algebra on matrices that are dense when a problem is small, and sparse (CSR) when it is large."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -36,32 +37,37 @@ def entries(matrix: Matrix) -> Array:
 
 
 def is_finite(matrix: Matrix) -> bool:
-    return math.isfinite(entries(matrix).sum())
+    return math.isfinite(np.add.reduce(entries(matrix), axis=None))
+
+
+def finite_part(values: Array) -> Array:
+    """With 0 for infinity and NaN. NumPy's nan_to_num takes five times as long on a few numbers."""
+    return np.where(np.isfinite(values), values, 0.0)
 
 
 def nonzeros(matrix: Matrix) -> tuple[Array, Array, Array]:
     """Rows, columns and values."""
     if is_dense(matrix):
-        rows, columns = np.nonzero(matrix)
+        rows, columns = matrix.nonzero()
         return rows, columns, matrix[rows, columns]
     listed = matrix.tocoo()
     used = listed.data != 0
     return listed.row[used], listed.col[used], listed.data[used]
 
 
-def scaled(matrix: Matrix, rows: Array, columns: Array) -> Matrix:
+def scaled(matrix: Matrix, rows: Array | None, columns: Array) -> Matrix:
     """diag(rows) @ matrix @ diag(columns)"""
     if is_dense(matrix):
-        return rows[:, None] * matrix * columns
+        return (matrix if rows is None else rows[:, None] * matrix) * columns
     result = matrix.copy()
-    result.data *= np.repeat(rows, np.diff(matrix.indptr)) * columns[matrix.indices]
+    result.data *= (1 if rows is None else np.repeat(rows, np.diff(matrix.indptr))) * columns[matrix.indices]
     return result
 
 
 def row_maxima(matrix: Matrix) -> Array:
     """The largest magnitude in each row."""
     if is_dense(matrix) or not matrix.shape[0] * matrix.shape[1]:
-        return np.asarray(np.abs(dense(matrix)).max(axis=1, initial=0.0))
+        return np.asarray(np.maximum.reduce(np.abs(dense(matrix)), axis=1, initial=0.0))
     return np.asarray(abs(matrix).max(axis=1).toarray()).ravel()
 
 
@@ -92,7 +98,8 @@ def saddle_point_matrix(hessian: Matrix, jacobian: Matrix, damping: float) -> Ma
         return blocks([[hessian, jacobian.T], [jacobian, diagonal(np.full(count, -damping), hessian)]])
     matrix = np.zeros((size + count, size + count))
     matrix[:size, :size], matrix[size:, :size], matrix[:size, size:] = hessian, jacobian, jacobian.T
-    matrix.flat[size * (size + count + 1) :: size + count + 1] = -damping
+    if damping:
+        matrix.flat[size * (size + count + 1) :: size + count + 1] = -damping
     return matrix
 
 
@@ -110,10 +117,40 @@ def solver(matrix: Matrix) -> Solve | None:
     return solve
 
 
-def equality_solver(hessian: Matrix, jacobian: Matrix, damping: float) -> Solve | None:
-    """For a saddle-point matrix with next to no damping. A sparse row with one entry just fixes its variable."""
-    if is_dense(hessian):
-        return solver(saddle_point_matrix(hessian, jacobian, damping))
+class OptimalitySystem:
+    """[[H, J'], [-J, 0]], which is solved with a little damping in place of the 0. Only a dense one is assembled."""
+
+    def __init__(self, hessian: Matrix, jacobian: Matrix, damping: float):
+        self._blocks, self._damping, self._size = (hessian, jacobian), damping, jacobian.shape[1]
+        self.times: Solve
+        self.magnitudes: Solve  # the product with the magnitudes of its entries
+        if is_dense(hessian):
+            matrix = saddle_point_matrix(hessian, jacobian, 0.0)
+            matrix[self._size :] *= -1
+            self.times, self.magnitudes, self._damped = matrix.dot, np.abs(matrix).dot, matrix.copy()
+            self._damped.ravel()[self._size * (len(matrix) + 1) :: len(matrix) + 1] = damping
+        else:
+            self.times = functools.partial(_block_product, hessian, jacobian, -1)
+            self.magnitudes = functools.partial(_block_product, abs(hessian), abs(jacobian), 1)
+
+    def solver(self, free: Array) -> Solve | None:
+        """For the rows and columns with these ascending numbers."""
+        hessian, jacobian = self._blocks
+        if is_dense(hessian):
+            return solver(self._damped.take(free, 0).take(free, 1))
+        columns, rows = free[free < self._size], free[free >= self._size] - self._size
+        solve = _equality_solver(hessian[columns][:, columns], jacobian[rows][:, columns], self._damping)
+        signs = np.where(free < self._size, 1, -1)
+        return solve and (lambda sides: solve(signs * sides))
+
+
+def _block_product(hessian: Matrix, jacobian: Matrix, sign: int, vector: Array) -> Array:
+    upper, lower = np.split(vector, [jacobian.shape[1]])
+    return np.concatenate([hessian @ upper + lower @ jacobian, sign * (jacobian @ upper)])
+
+
+def _equality_solver(hessian: Matrix, jacobian: Matrix, damping: float) -> Solve | None:
+    """For a sparse saddle-point matrix with next to no damping. A row with one entry just fixes its variable."""
     count, size = jacobian.shape
     (lone,) = np.nonzero(np.diff(jacobian.indptr) == 1)
     lone = lone[jacobian.data[jacobian.indptr[lone]] != 0]
@@ -143,7 +180,7 @@ def is_positive_definite(matrix: Matrix, shift: Array) -> bool:
         matrix, shift = matrix[used][:, used], shift[used]
     try:
         if is_full(matrix):
-            return bool(np.isfinite(np.linalg.cholesky(dense(matrix) + np.diag(shift))).all())
+            return is_finite(np.linalg.cholesky(dense(matrix) + np.diag(shift)))
         from scipy.sparse.linalg import splu
 
         # With no pivoting, LU is LDL', and D has the signs of the eigenvalues.
@@ -155,15 +192,23 @@ def is_positive_definite(matrix: Matrix, shift: Array) -> bool:
 
 def split_space(normals: Array, free: Array, tolerance: float) -> tuple[Array, Array]:
     """Orthonormal bases of the moves that change only `free` variables and none of the `normals`, and of the rest."""
-    count = int(free.sum())
-    axes, rank = np.eye(count), 0
+    size, count = len(free), int(np.count_nonzero(free))
     if len(normals) and count:
-        _, singular, axes = np.linalg.svd(normals[:, free], full_matrices=len(normals) < count)
-        rank = int((singular > tolerance).sum())
-    basis = np.zeros((len(free), len(free)))
-    basis[free, :count] = axes[::-1].T
-    basis[~free, count:] = np.eye(len(free) - count)
+        _, singular, axes = np.linalg.svd(normals.compress(free, axis=1), full_matrices=len(normals) < count)
+        basis, rank = axes[::-1].T, int(np.count_nonzero(singular > tolerance))
+    else:
+        basis, rank = np.eye(count)[:, ::-1], 0
+    if count < size:
+        among_free, basis = basis, np.zeros((size, size))
+        basis[free, :count], basis[~free, count:] = among_free, np.eye(size - count)
     return basis[:, : count - rank], basis[:, count - rank :]
+
+
+def pseudo_inverse(matrix: Array, tolerance: float) -> Array:
+    """As NumPy's, which takes three times as long on a small matrix."""
+    left, singular, right = np.linalg.svd(matrix, full_matrices=False)
+    rank = np.count_nonzero(singular > tolerance * singular[0])
+    return np.asarray(right[:rank].T.dot((left[:, :rank] / singular[:rank]).T))
 
 
 def stiffness(normals: Matrix, free: Array) -> Matrix:

@@ -19,9 +19,10 @@ from service.formula.degree import degrees
 from service.formula.differentiate import Forward, RoundingBound
 from service.formula.graph import Node, walk
 from service.formula.layout import Layout
-from service.formula.structure import kept_shape, total
+from service.formula.operations import OPERATIONS
+from service.formula.structure import STRUCTURES, kept_shape, total
 from service.kernels.compiled import Compiled
-from service.kernels.evaluator import Evaluator, directions
+from service.kernels.evaluator import Evaluator, Routine, directions
 from service.kernels.objective import Objective
 from service.limits import enforce
 from service.problem import matrices
@@ -46,7 +47,7 @@ class Sample:
 
     @property
     def is_finite(self) -> bool:
-        return math.isfinite(self.value + self.rows.sum() + self.x.sum())
+        return math.isfinite(self.value) and matrices.is_finite(np.concatenate([self.rows, self.x]))
 
 
 class _Form:
@@ -58,12 +59,11 @@ class _Form:
         self.variables = [*compiled.variables, *(corner.variable for corner in self.corners)]
         self.true_rows = [*roots[1:], *(corner.row_value for corner in self.corners)]
         self.degree, *self.row_degrees = degrees([self.root, *self.rows], self.variables)
-        nodes = walk([self.root, *self.rows])
-        self.length, self.work = len(nodes), sum(node.size for node in nodes)
+        self.nodes = walk([self.root, *self.rows])
         # Linear rows add nothing to the Hessian.
         curved = [(index, row) for index, row in enumerate(self.rows) if self.row_degrees[index] > 1]
         self.weights = {row.graph.input(f"multiplier {index}", row.shape): row for index, row in curved}
-        self.curved = np.repeat(np.array(self.row_degrees) > 1, np.array([row.size for row in self.rows], int))
+        self.curved = (np.array(self.row_degrees) > 1).repeat(np.array([row.size for row in self.rows], int))
 
     def lagrangian_gradient(self, guarded: bool) -> list[Node]:
         lagrangian = sum((total(weight * row) for weight, row in self.weights.items()), self.root)
@@ -72,6 +72,8 @@ class _Form:
     @functools.cached_property
     def has_corners(self) -> bool:
         """Whether any is left."""
+        if not any((OPERATIONS.get(node.op) or STRUCTURES[node.op]).corner for node in self.nodes if node.args):
+            return False
         return any(differentiate.trouble_spots(node, self.variables, "corner") for node in (self.root, *self.rows))
 
 
@@ -131,14 +133,16 @@ class Program:
 
     def sample(self, x: Array) -> Sample:
         """At the user's part of `x`, kept within the bounds."""
-        own, form = self.own_size, self._form
-        x = np.minimum(np.maximum(x[:own], self.low[:own]), self.high[:own])
-        flat = self._evaluator.routine(
-            (self._form, "sample"),
-            lambda: [self.problem.objective.plain.root, *form.true_rows, *(each.value for each in form.corners)],
-        )(x)
-        rows = flat[1 : 1 + self.count]
-        return Sample(np.concatenate([x, flat[1 + self.count :]]), float(flat[0]), rows, violations(rows, self.equal))
+        x = self.problem.bounds.clip(x[: self.own_size])
+        flat = self._values(x)
+        rows, value = flat[1 : 1 + self.count], self.problem.objective.sign * float(flat[0])
+        return Sample(np.concatenate([x, flat[1 + self.count :]]), value, rows, violations(rows, self.equal))
+
+    @functools.cached_property
+    def _values(self) -> Routine:
+        form, evaluator = self._form, self._evaluator
+        nodes = (evaluator.compiled.root, *form.true_rows, *(each.value for each in form.corners))
+        return evaluator.routine(nodes, lambda: nodes)
 
     def slopes(self, x: Array) -> tuple[Array, Matrix]:
         """The function's gradient, and the Jacobian of the rows."""
@@ -146,7 +150,7 @@ class Program:
         if not self.is_sparse:
             both = self._jacobian("slopes", lambda _: [form.root, *form.rows], x, form.degree <= 1 and not form.weights)
             return both[0], both[1:]
-        gradient = self._finite(lambda at, guarded: self._gradient(at, guarded), x)
+        gradient = self._finite(self._gradient, x)
         return gradient, self._jacobian("rows", lambda _: form.rows, x, self.is_linearly_constrained)
 
     def hessian(self, x: Array, multipliers: Array) -> Matrix:
@@ -183,7 +187,7 @@ class Program:
             self.problem.objective.compiled.variables,
         )
         bound = self._evaluator.routine((self._form, "rounding"), lambda: RoundingBound(variables).of(roots))
-        errors = np.nan_to_num(EPSILON * bound(x[: self.own_size]), posinf=0.0)
+        errors = matrices.finite_part(EPSILON * bound(x[: self.own_size]))
         return float(errors[0]), errors[1:]
 
     def _evaluator_of(self, name: str) -> Evaluator:
@@ -225,7 +229,7 @@ class Program:
     ) -> Callable[[Array], Matrix]:
         """By a batch of directions, or by sparse matrices, whichever is less work."""
         form, evaluator, key = self._form, self._evaluator_of(name), (self._form, name, guarded)
-        if self.is_sparse and self.size * form.work > SPARSE_NODE_WORK * form.length:
+        if self.is_sparse and self.size * sum(node.size for node in form.nodes) > SPARSE_NODE_WORK * len(form.nodes):
             from service.kernels.jacobians import SparseJacobian
 
             return SparseJacobian(evaluator, key, outputs(guarded), form.variables)

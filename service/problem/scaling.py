@@ -33,10 +33,17 @@ class Linearisation:
         return matrices.is_finite(self.gradient) and matrices.is_finite(self.jacobian)
 
     @functools.cached_property
+    def row_terms(self) -> Array:
+        """About the size of those terms of each row that hold a variable."""
+        return np.asarray(abs(self.jacobian) @ np.abs(self.sample.x))
+
+    @functools.cached_property
     def magnitudes(self) -> tuple[float, Array]:
         """About the size of the terms of the function, and of each row."""
-        size, sample = np.abs(self.sample.x), self.sample
-        return abs(sample.value) + float(np.abs(self.gradient) @ size), np.abs(sample.rows) + abs(self.jacobian) @ size
+        sample = self.sample
+        return abs(sample.value) + float(np.abs(self.gradient).dot(np.abs(sample.x))), np.abs(
+            sample.rows
+        ) + self.row_terms
 
 
 @dataclass
@@ -48,16 +55,14 @@ class Units:
     @classmethod
     def of(cls, program: Program, at: Linearisation, lengths: Array, hessian: Matrix | None = None) -> "Units":
         """From `lengths` for the user's variables. The function and each row are measured by their largest slope."""
-        variables = np.zeros(program.size)
-        variables[: program.own_size] = lengths
-        ones = np.ones(program.count)
+        variables = lengths
         if program.size > program.own_size:
             # An extra variable is measured as the rows that define it are.
-            own = program.own_count
-            sizes = matrices.row_maxima(matrices.scaled(at.jacobian[own:], ones[own:], variables))
+            variables = np.concatenate([lengths, np.zeros(program.size - program.own_size)])
+            sizes = matrices.row_maxima(matrices.scaled(at.jacobian[program.own_count :], None, variables))
             np.maximum.at(variables, program.corner_variables, sizes)
             variables[variables == 0] = 1.0
-        rows = matrices.row_maxima(matrices.scaled(at.jacobian, ones, variables))
+        rows = matrices.row_maxima(matrices.scaled(at.jacobian, None, variables))
         # A row with almost no slope must not outweigh all the others.
         rows = np.maximum(rows, at.sample.violations / LEEWAY)
         function = float(np.abs(at.gradient * variables).max())
@@ -83,8 +88,8 @@ def first_lengths(program: Program, at: Linearisation) -> tuple[Array, Array]:
     A variable such as Unix time, which matters over a tiny share of its size, is measured from where it is.
     """
     x = at.sample.x[: program.own_size]
-    size, magnitudes = np.abs(x), np.append(*at.magnitudes)
-    values = np.abs(np.append(at.sample.value, at.sample.rows))
+    size, magnitudes = np.abs(x), np.concatenate(at.magnitudes, axis=None)
+    values = np.abs(np.concatenate([[at.sample.value], at.sample.rows]))
     values[values < RESOLUTION * magnitudes] = 0
     origin = np.zeros(len(x))
     if ((values > 0) & (values < OFFSET * magnitudes)).any():
@@ -125,7 +130,7 @@ def _balanced(program: Program, at: Linearisation, magnitudes: Array) -> Array:
         if telling.all():
             break
         row, column, logs = row[telling], column[telling], logs[telling]
-    return np.asarray(np.exp(np.clip(np.nan_to_num(lengths[: program.own_size]), -300, 300)))
+    return np.asarray(np.exp(matrices.finite_part(lengths[: program.own_size].clip(-300, 300))))
 
 
 def within_bounds(program: Program, lengths: Array) -> Array:

@@ -98,7 +98,7 @@ def standing(program: Program, at: Linearisation) -> Evidence:
     """Which rows are violated and which active, with no claim of a minimum."""
     sample = at.sample
     size = np.abs(sample.rows)
-    terms = np.nan_to_num(abs(at.jacobian) @ np.abs(sample.x), posinf=0.0)
+    terms = matrices.finite_part(at.row_terms)
     # Linear rows are solved to the last digits, and so can tell milliseconds of Unix time apart.
     blur = terms * (LINEAR_SHARE if program.is_linearly_constrained else 1.0)
     unmet, active = ~(sample.violations <= FEASIBLE * blur), size <= ACTIVE * blur
@@ -167,11 +167,21 @@ def _is_singular(
     binding = np.abs(scaled) > STATIONARY * np.abs(scaled).max(initial=0.0)
     if program.is_linearly_constrained or program.size > MAX_DECOMPOSED or not binding.any():
         return False
-    inverse = np.linalg.pinv(matrices.dense(units.jacobian(at.jacobian)[binding]) * free, RESOLUTION)
-    noise = (np.abs(at.sample.rows) + SIGNIFICANT * program.rounding_errors(x)[1]) / units.rows
-    moves = np.abs(inverse @ (np.sign(scaled) * noise)[binding]) + RESOLUTION * np.abs(x) / units.variables
-    bends = units.hessian(hessian - program.hessian(x, 0 * multipliers))
-    return bool(((abs(bends) @ moves) @ np.abs(inverse)).max() > UPSET * np.abs(scaled).max())
+    inverse = matrices.pseudo_inverse(matrices.dense(units.jacobian(at.jacobian)[binding]) * free, RESOLUTION)
+    bends, signs = abs(units.hessian(hessian - program.hessian(x, 0 * multipliers))), np.sign(scaled[binding])
+
+    def upset(noise: Array) -> float:
+        """The change of the multipliers that this noise in the binding rows makes, as a share of the largest."""
+        moves = np.abs(inverse @ (signs * noise)) + RESOLUTION * np.abs(x) / units.variables
+        return float(((bends @ moves) @ np.abs(inverse)).max() / np.abs(scaled).max())
+
+    # The bound on rounding costs a routine. Rows that resolve a far smaller change than would matter need none.
+    rows, sizes = at.sample.rows[binding], units.rows[binding]
+    change = TOLERANCE * min(1.0, UPSET / (upset(np.ones(len(rows))) + EPSILON))
+    seen = (program.sample(x + change * (inverse @ signs) * units.variables).rows[binding] - rows) / sizes
+    if (np.abs(seen - change * signs) + np.abs(rows) / sizes < SLIGHT * change).all() and upset(0 * rows) < UPSET / 2:
+        return False
+    return upset((np.abs(rows) + SIGNIFICANT * program.rounding_errors(x)[1][binding]) / sizes) > UPSET
 
 
 def _past_fading_curvature(
@@ -221,11 +231,14 @@ def _test_curvature(
         curves_up = matrices.is_positive_definite(stiff - matrices.diagonal(2 * flat, stiff), flat)
     else:
         along, _ = matrices.split_space(matrices.dense(normals), free, FLAT)
+        if not along.size:
+            evidence.is_proven = not program.is_rough
+            return
         curvatures, axes = np.linalg.eigh(along.T @ (hessian @ along))
         along = along @ axes
         pulls = slopes @ along
         curves_up = bool((curvatures > np.maximum(FLAT * largest, np.abs(pulls) / TOLERANCE)).all())
-        if curves_up and curvatures.size and not program.is_quadratic:
+        if curves_up and not program.is_quadratic:
             curves_up = _is_steady(evidence, units, along, curvatures, -pulls / curvatures)
         elif not curves_up:
             moves = [along[:, 0]] * bool(curvatures[0] < 0) + _hidden_descent(hessian, normals, free)
@@ -268,7 +281,7 @@ def _is_level(program: Program, at: Linearisation, hessian: Matrix, normals: Mat
     elif (idle & tied).any():
         idle &= (np.abs(matrices.split_space(matrices.dense(normals), free, FLAT)[0]) > FLAT).any(axis=1)
     # The first move is one that the curvature would show, since lengths near 0 are only guesses.
-    moves = np.maximum(SLIGHT * units.variables, np.nan_to_num(np.sqrt(unseen / curvatures) / SLIGHT, posinf=0.0))
+    moves = np.maximum(SLIGHT * units.variables, matrices.finite_part(np.sqrt(unseen / curvatures) / SLIGHT))
     for variable in np.flatnonzero(idle[:own])[:MAX_DECOMPOSED]:
         budget.check()
         moved = np.repeat(x[:, None], 2 * len(LADDER) + 1, axis=1)

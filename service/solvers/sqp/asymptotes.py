@@ -8,6 +8,7 @@ import numpy as np
 
 from service import budget
 from service.arrays import Array
+from service.problem import matrices
 from service.problem.constraints import violations
 from service.problem.program import Program
 from service.problem.scaling import LEEWAY, Linearisation
@@ -43,7 +44,7 @@ def _beside_poles(evidence: Evidence) -> Array:
     program, sample = evidence.program, evidence.at.sample
     if program.is_linearly_constrained or not sample.violations.any():
         return np.zeros(program.count, bool)
-    move = LEEWAY * FEASIBLE * sample.x * np.linspace(1, 2, program.size)
+    move = LEEWAY * FEASIBLE * sample.x * (1 + np.arange(program.size) / max(program.size - 1, 1))
     nearby = np.maximum(*(np.abs(program.sample(sample.x + side * move).rows) for side in (1, -1)))
     return np.asarray((nearby > 0) & (nearby < SLIGHT * sample.violations))
 
@@ -58,11 +59,11 @@ def _way_back(evidence: Evidence, start: Array) -> tuple[Array, Array] | None:
     # Along the whole way from the start, and from 0; then by one variable at a time.
     ways = np.array([x - start, x])
     if not program.is_sparse and not program.is_linearly_constrained:
-        ways = np.vstack([ways, *map(np.diag, ways)])
+        ways = np.concatenate([ways, (ways[:, None] * np.eye(own)).reshape(-1, own)])
     points = (x - ways) + SHARES[:, None, None] * ways
     rows = constraints.values(points.reshape(-1, own).T).T.reshape(*points.shape[:2], -1)
     is_inside = ((program.low[:own] <= points) & (points <= program.high[:own])).all(axis=2, keepdims=True)
-    gaps = np.nan_to_num(violations(rows, constraints.equal), posinf=0.0) * active * is_inside
+    gaps = matrices.finite_part(violations(rows, constraints.equal)) * active * is_inside
     is_level = np.abs(rows[0]) <= 2 * ACTIVE * terms + TOLERANCE * gaps[1:].max(axis=0)
     least = np.abs(rows[0]) * (np.arange(len(ways)) >= 2)[:, None]
     suspects = (is_level | ~active).all(axis=1) & (gaps[1:] > 2 * least).any(axis=(0, 2))

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from service.arrays import EPSILON, Array
+from service.arrays import Array
 from service.problem import matrices
 from service.problem.matrices import Matrix
 from service.problem.program import Program, Sample
 from service.problem.scaling import LEEWAY, Linearisation, Units, balanced_lengths, first_lengths, within_bounds
+from service.solvers.sqp import newton
 from service.solvers.sqp.convexify import convexify
 from service.solvers.sqp.search import MAX_PENALTY, Search, TrustRegion
 from service.solvers.sqp.subproblem import Subproblem
@@ -23,8 +24,8 @@ MAX_ELASTIC_STEPS = 8
 CURVATURE_FLOOR = 1e-9
 # With no function, this curvature makes each step the shortest that meets the rows.
 SHORTNESS = 1e-3
-# A Newton step under the first length may be the last. Steps under the second must keep shrinking.
-LAST_STEP, CREEPING = 1e-7, 1e-11
+# Steps under this length must keep shrinking.
+CREEPING = 1e-11
 # A variable that has grown this many times is on its way to infinity.
 ENDLESS = 1e60
 
@@ -55,9 +56,12 @@ class Descent:
         return bool((self.extent > ENDLESS * self.first_lengths).any())
 
     def move_to(self, sample: Sample) -> Linearisation:
-        self.at = Linearisation.at(self.program, sample)
+        return self._arrive(Linearisation.at(self.program, sample))
+
+    def _arrive(self, at: Linearisation) -> Linearisation:
+        self.at = at
         self.extent = np.maximum(self.extent, self.sizes)
-        return self.at
+        return at
 
     def forget_multipliers(self) -> None:
         self.multipliers, self.region = 0 * self.multipliers, TrustRegion(least_penalty=self.region.least_penalty)
@@ -80,6 +84,10 @@ class Descent:
             before, sizes = sizes, self.sizes
             if count % STEPS_PER_SCALING == 0 or self._has_outgrown_lengths(before, sizes):
                 units = self._rescaled(hessian, may_shrink=count > 0)
+            if finish := self._may_finish and newton.finish(program, self.at, hessian, units, region):
+                self.multipliers = finish.multipliers
+                yield from map(self._arrive, finish.points)
+                return
             trusted = region.step
             landing = Search(program, self.at, units, self._model(units, hessian), region).run(last_length)
             if region.step and region.step is not trusted:
@@ -88,7 +96,7 @@ class Descent:
                 return
             yield self.move_to(landing.sample)
             length = landing.length
-            if _is_last(length, last_length):
+            if newton.is_last(length, last_length) or last_length / 2 < length < CREEPING:
                 return
             last_length, elastic_steps = length, elastic_steps + 1 if self._is_elastic else 0
             if elastic_steps == MAX_ELASTIC_STEPS:
@@ -97,8 +105,13 @@ class Descent:
         self.is_at_rest = False
 
     @property
+    def _may_finish(self) -> bool:
+        program = self.program
+        return not (program.is_sparse or program.size > program.own_size or self._is_elastic)
+
+    @property
     def _is_elastic(self) -> bool:
-        return bool(self.region.step and self.region.step.broken.any())
+        return bool(self.region.step and self.region.step.is_elastic)
 
     def _has_outgrown_lengths(self, before: Array, sizes: Array) -> bool:
         small = self.lengths / LEEWAY
@@ -137,10 +150,3 @@ class Descent:
         rows = at.sample.rows / units.rows
         work = program.factor_work(hessian, jacobian)
         return Subproblem(gradient, hessian, rows, jacobian, program.equal, program.own_count, low, high, work)
-
-
-def _is_last(length: float, last_length: float) -> bool:
-    """Whether steps shrink so fast that the next would be lost in rounding, or are tiny and no longer shrink."""
-    if length < LAST_STEP and LEEWAY * length < last_length < np.inf:
-        return length * (length / last_length) ** 2 < EPSILON
-    return last_length / 2 < length < CREEPING

@@ -20,7 +20,7 @@ MAX_ROUNDS, STEPS_PER_ROUND = 200, 50
 # It gives up after this many rounds that end at rest with no verdict, or that restoration cannot mend.
 MAX_IDLE_ROUNDS, MAX_FAILED_RESTORATIONS = 15, 2
 # A variable under these fractions of the size that it has had is tried at 0.
-NEARLY_ZERO = (1e-5, 1e-9, 100 * EPSILON, 0.0)
+NEARLY_ZERO = np.array([1e-5, 1e-9, 100 * EPSILON, 0.0])
 # The spreads of the other starts that are tried, relative to each variable's length.
 SPREADS = (0.1, 1.0, 1.0, 3.0, 10.0, 0.3, 3.0, 1.0, 100.0, 10.0, 30.0, 1e4, 300.0)
 # A lone equation is bisected, so these serve it too.
@@ -61,7 +61,8 @@ def _settle(descent: Descent, rounds: int) -> Steps:
     for _ in range(rounds):
         before = descent.at.sample
         yield from descent.steps(STEPS_PER_ROUND)
-        is_stagnant = _is_stagnant(descent, before)
+        # Only the third idle round needs to know whether a descent that came to rest is stagnant too.
+        is_stagnant = (idle >= 2 or not descent.is_at_rest) and _is_stagnant(descent, before)
         descent.is_at_rest |= is_stagnant
         snapped = _snapped(descent) if descent.is_at_rest else None
         evidence = _examine(descent, snapped or descent.at)
@@ -151,8 +152,8 @@ def _snapped(descent: Descent) -> Linearisation | None:
     moves = sample.rows[row] / slope
     lone = (np.bincount(row)[row] == 1) & (np.abs(moves) <= RESOLUTION * np.abs(x[column]))
     x[column[lone]] -= moves[lone]
-    trials = [np.where(np.abs(x) < fraction * descent.extent, 0.0, x) for fraction in NEARLY_ZERO]
-    for each in {each.tobytes(): each for each in trials if (each != sample.x[:own]).any()}.values():
+    trials = np.where(np.abs(x) < NEARLY_ZERO[:, None] * descent.extent, 0.0, x)
+    for each in {each.tobytes(): each for each in trials[(trials != sample.x[:own]).any(axis=1)]}.values():
         trial = program.sample(each)
         function, rows = descent.at.magnitudes
         error = EPSILON * function + np.abs(descent.multipliers) @ (sample.violations + EPSILON * rows)

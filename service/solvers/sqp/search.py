@@ -87,7 +87,7 @@ class Search:
         program, model, x = self.program, self._unboxed, self.at.sample.x
         crossing = (x > 0) & (x + step.move * self.units.variables < ACTIVE * x)
         crossing[program.own_size :] = False
-        if program.is_quadratic or not crossing.any():
+        if program.is_quadratic or not np.count_nonzero(crossing):
             return False
         # Bounds of 0 are met by backing off the whole step.
         crossing &= program.low != 0
@@ -112,21 +112,29 @@ class Search:
         radius = np.full(self.program.size, np.inf)
         radius[: self.program.own_size] = region.radius
         self._model = model = model.within(radius)
-        step = model.solve(region.penalty, region.step)
-        if step.broken.any():
-            alone = dataclasses.replace(model, gradient=0 * model.gradient, hessian=0 * model.hessian)
-            least = min(self._violation, model.violation(alone.interior_point(1.0).move))
-            # The interior-point method leaves this much.
-            wanted = error = 1e-9 * min(region.radius, 1.0)
-            wanted += least if least <= error else self._violation - FEASIBILITY_SHARE * (self._violation - least)
-            while step.broken.any() and model.violation(step.move) > wanted and region.penalty < MAX_PENALTY:
-                region.penalty *= 10
-                step = model.solve(region.penalty, step)
-        if not step.broken.any():
+        # A step that meets the rows is the same for every penalty above its multipliers, so a high one is tried first.
+        was_elastic = region.step and region.step.is_elastic
+        penalty = region.penalty if was_elastic else min(10 * region.penalty, MAX_PENALTY)
+        step = model.solve(penalty, region.step)
+        if step.is_elastic:
+            step = self._with_higher_penalty(step if was_elastic else model.solve(region.penalty, step))
+        if not step.is_elastic:
             # Far above the multipliers, a penalty lets only tiny steps follow a curved constraint.
             needed = float(np.abs(step.multipliers[: model.elastic]).max(initial=0.0))
-            lowered = min(region.penalty, max(10 * needed, region.penalty / 2, region.least_penalty))
+            ceiling = penalty if region.penalty < needed else region.penalty
+            lowered = min(ceiling, max(10 * needed, region.penalty / 2, region.least_penalty))
             region.penalty = min(max(1.5 * needed, lowered), MAX_PENALTY)
+        return step
+
+    def _with_higher_penalty(self, step: Step) -> Step:
+        region, model = self.region, self._model
+        least = min(self._violation, model.least_violation(step))
+        # The interior-point method leaves this much.
+        wanted = error = 1e-9 * min(region.radius, 1.0)
+        wanted += least if least <= error else self._violation - FEASIBILITY_SHARE * (self._violation - least)
+        while step.is_elastic and model.violation(step.move) > wanted and region.penalty < MAX_PENALTY:
+            region.penalty *= 10
+            step = model.solve(region.penalty, step)
         return step
 
     def _corrected(self, step: Step, wanted: float) -> tuple[Sample, float]:
@@ -144,9 +152,9 @@ class Search:
             rows = trial.rows / self.units.rows - model.jacobian @ ((trial.x - x) / self.units.variables)
             step = dataclasses.replace(model, rows=rows).solve(self.region.penalty, step)
             corrected = self._sample(step)
-            if not self._gain(corrected) > gain:
+            if not (new_gain := self._gain(corrected)) > gain:
                 break
-            trial, gain = corrected, self._gain(corrected)
+            trial, gain = corrected, new_gain
         return trial, gain
 
     def _sample(self, step: Step) -> Sample:

@@ -1,7 +1,7 @@
 """The quadratic program of one step: minimise g'd + d'Bd/2 + penalty * violation(c + Jd), with d in a box.
 
-The user's rows are elastic, so there is always a solution. PIQP finds which rows and bounds hold there, and a
-linear solve on those gives it to the last digit. Near the end they stay the same, and the solve alone suffices.
+The user's rows are elastic, so there is always a solution. A linear solve on the rows and bounds that hold there gives
+it to the last digit. They are those of the last step or a few pivots from them; failing that, PIQP finds them.
 """
 
 import dataclasses
@@ -9,22 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from service import budget
 from service.arrays import Array
 from service.problem import matrices
 from service.problem.constraints import violations
 from service.problem.matrices import Matrix
 from service.solvers.sqp import quadratic
+from service.solvers.sqp.active_set import ACCURACY, ROUNDING, Conditions
 
-# Makes the system regular when rows repeat each other; refinement takes its effect out again.
-DAMPING = 1e-14
-REFINEMENTS = 3
 # The curvature that holds a solution near PIQP's.
 ANCHORING = 1e-4
-# The relative and the absolute error that a solution of the linear system may have.
-ACCURACY, ROUNDING = 1e-11, 1e-15
-# How often a guess of the active set is corrected before it is given up.
-CORRECTIONS = 3
 # Past this much work in a factorisation, PIQP begins with only this many of the corners.
 HEAVY_WORK, FIRST_WORKING_SET = 2e7, 60
 # Sides farther off than this cannot be reached, and PIQP would complain of them.
@@ -39,6 +32,10 @@ class Step:
     broken: Array  # +1 or -1 for rows that are left violated on that side
     pinned: Array  # +1 or -1 for variables on that side of the box
     is_exact: bool = False
+
+    @property
+    def is_elastic(self) -> bool:
+        return bool(np.count_nonzero(self.broken))
 
 
 @dataclass
@@ -63,7 +60,10 @@ class Subproblem:
         return float(move @ (self.gradient + 0.5 * (self.hessian @ move)))
 
     def solve(self, penalty: float, guess: Step | None) -> Step:
-        if guess and (step := self._from_active_set(penalty, guess, np.zeros(len(self.low)))):
+        size, count, is_dense = len(self.low), len(self.rows), matrices.is_dense(self.hessian)
+        if is_dense and not guess:
+            guess = Step(self.low, np.zeros(count), self.equal | (self.rows > 0), np.zeros(count), np.zeros(size))
+        if guess and (step := self._from_active_set(penalty, guess, np.zeros(size), by_pivots=is_dense)):
             return step
         rough = self._by_working_set(penalty) if self.work > HEAVY_WORK else self.interior_point(penalty)
         if step := self._from_active_set(penalty, rough, rough.move):
@@ -72,6 +72,16 @@ class Subproblem:
         hessian = self.hessian + matrices.diagonal(np.full(len(self.low), ANCHORING), self.hessian)
         anchored = dataclasses.replace(self, gradient=self.gradient - ANCHORING * rough.move, hessian=hessian)
         return anchored._from_active_set(penalty, rough, rough.move) or rough
+
+    def least_violation(self, guess: Step) -> float:
+        """Within the box. That is a linear program, to which pivots need a trace of curvature added."""
+        alone, step = dataclasses.replace(self, gradient=0 * self.gradient, hessian=0 * self.hessian), None
+        if matrices.is_dense(self.hessian):
+            curvatures = np.diag(ACCURACY / np.maximum(self.high - self.low, ROUNDING))
+            step = dataclasses.replace(alone, hessian=curvatures)._from_active_set(
+                1.0, guess, guess.move, by_pivots=True
+            )
+        return self.violation((step or alone.interior_point(1.0)).move)
 
     def _by_working_set(self, penalty: float) -> Step:
         """Most variables of a lasso end on their corners, so PIQP gets only those that pull hardest away from them."""
@@ -112,52 +122,23 @@ class Subproblem:
             step.move[free], step.pinned[free] = found.move, found.pinned
             step.multipliers[kept], step.active[kept], step.broken[kept] = found.multipliers, found.active, found.broken
 
-    def _from_active_set(self, penalty: float, guess: Step, move: Array) -> Step | None:
+    def _from_active_set(self, penalty: float, guess: Step, move: Array, by_pivots: bool = False) -> Step | None:
         """The exact solution, if the guess or a few corrections of it have the right active set."""
-        active, broken, pinned, multipliers = guess.active, guess.broken, guess.pinned, guess.multipliers
-        limit = np.where(np.arange(len(self.rows)) < self.elastic, penalty, np.inf)
-        size_of_jacobian, size_of_hessian = abs(self.jacobian), abs(self.hessian)
-        for _ in range(CORRECTIONS):
-            budget.check()
-            move = np.where(pinned > 0, self.high, np.where(pinned < 0, self.low, move))
-            multipliers = np.where(active, multipliers, broken * penalty)
-            free = pinned == 0
-            if not self._solve_equalities(move, multipliers, active, free):
-                return None
-            rows, slopes = self._residuals(move, multipliers)
-            length, largest = np.abs(move), np.abs(multipliers)
-            row_error = ACCURACY * (size_of_jacobian @ length) + ROUNDING
-            terms = np.abs(self.gradient) + size_of_hessian @ length + largest @ size_of_jacobian
-            slope_error = ACCURACY * terms + ROUNDING
-            entering = ~active & np.where(broken == 0, rows > row_error, broken * rows < -row_error)
-            leaving = active & ~self.equal & (multipliers < -DAMPING)
-            breaking = active & (largest > limit * (1 + ACCURACY)) & ~leaving
-            released = (pinned * slopes > slope_error) & (self.low < self.high)
-            outside = 1 * (move > self.high + ACCURACY * length) - (move < self.low - ACCURACY * length)
-            if not ((entering | leaving | breaking).any() or released.any() or outside.any()):
-                inexact = (active & (np.abs(rows) > row_error)).any() or (free & (np.abs(slopes) > slope_error)).any()
-                return None if inexact else Step(move, multipliers, active, broken, pinned, is_exact=True)
-            broken = np.where(breaking, np.sign(multipliers), np.where(entering, 0, broken))
-            active = (active | entering) & ~leaving & ~breaking
-            pinned = np.where(released, 0, pinned + outside)
-            move, multipliers = move.clip(self.low, self.high), multipliers.clip(-limit, limit)
-        return None
+        size = len(move)
+        high = np.concatenate([self.high, self.rows])
+        high[size:], high[size + self.elastic :] = penalty, np.inf
+        low = np.concatenate([self.low, np.where(self.equal, -penalty, 0.0)])
+        sides = np.concatenate([guess.pinned, np.where(guess.active | (guess.broken != 0), guess.broken, -1)])
+        conditions = Conditions(self.hessian, self.jacobian, np.concatenate([self.gradient, -self.rows]), low, high)
+        found = conditions.solve(np.concatenate([move, guess.multipliers]), sides, by_pivots)
+        if not found:
+            return None
+        unknowns, sides = found
+        rows = sides[size:]
+        return Step(unknowns[:size], unknowns[size:], rows == 0, rows * (self.equal | (rows > 0)), sides[:size], True)
 
     def _residuals(self, move: Array, multipliers: Array) -> tuple[Array, Array]:
         return self.rows + self.jacobian @ move, self.gradient + self.hessian @ move + multipliers @ self.jacobian
-
-    def _solve_equalities(self, move: Array, multipliers: Array, active: Array, free: Array) -> bool:
-        """Corrects `move` and `multipliers` in place, so what the equations leave open stays as it was."""
-        solve = matrices.equality_solver(self.hessian[free][:, free], self.jacobian[active][:, free], DAMPING)
-        if not solve:
-            return False
-        count = int(free.sum())
-        for _ in range(REFINEMENTS):
-            rows, slopes = self._residuals(move, multipliers)
-            correction = solve(np.concatenate([slopes[free], rows[active]]))
-            move[free] -= correction[:count]
-            multipliers[active] -= correction[count:]
-        return bool(np.isfinite(move.sum() + multipliers.sum()))
 
     def interior_point(self, penalty: float) -> Step:
         """The solution to about nine digits."""
