@@ -85,19 +85,22 @@ def measure(workload: Workload, servers: dict[str, Server], rounds: int) -> Meas
     return measurement
 
 
-def print_table(kind: str, measurements: dict[str, Measurement]) -> None:
+def print_table(kind: str, measurements: dict[Workload, Measurement]) -> None:
     print(f"\n{kind}: median ms. A ratio over 1 means that the service is faster.\n")
     print_header("Workload", "Service", "Fastest peer", "Its name", "Ratio", "Other peers")
-    ratios = []
-    for workload, measurement in measurements.items():
-        medians = {name: median(times) for name, times in measurement.milliseconds[kind].items()}
-        ours = medians.pop(SERVICE)
-        fastest, *slower = sorted(medians, key=medians.__getitem__)
-        ratios.append(medians[fastest] / ours)
-        others = ", ".join(f"{name} {medians[name]:.1f}" for name in slower)
-        label = workload + " (answers differ)" * bool(measurement.faults)
-        print_row(label, ours, medians[fastest], fastest, ratios[-1], others)
-    print_row("**Geometric mean**", "", "", "", geometric_mean(ratios), "")
+    for group in dict.fromkeys(workload.group for workload in measurements):
+        ratios = []
+        for workload in [workload for workload in measurements if workload.group == group]:
+            measurement = measurements[workload]
+            medians = {name: median(times) for name, times in measurement.milliseconds[kind].items()}
+            ours = medians.pop(SERVICE)
+            fastest, *slower = sorted(medians, key=medians.__getitem__)
+            ratios.append(medians[fastest] / ours)
+            others = ", ".join(f"{name} {medians[name]:.1f}" for name in slower)
+            label = workload.name + " (answers differ)" * bool(measurement.faults)
+            print_row(label, ours, medians[fastest], fastest, ratios[-1], others)
+        if len(ratios) > 1:
+            print_row(f"**{group}, geometric mean**", "", "", "", geometric_mean(ratios), "")
 
 
 def main() -> int:
@@ -115,7 +118,7 @@ def main() -> int:
         servers = {SERVICE: stack.enter_context(serve())}
         for peer in sorted({peer for workload in workloads for peer in workload.peers}):
             servers[peer] = stack.enter_context(serve(("benchmarks.peers", peer)))
-        measurements = {workload.name: measure(workload, servers, arguments.rounds) for workload in workloads}
+        measurements = {workload: measure(workload, servers, arguments.rounds) for workload in workloads}
     for kind in KINDS:
         print_table(kind, measurements)
     faults = dict.fromkeys(fault for measurement in measurements.values() for fault in measurement.faults)

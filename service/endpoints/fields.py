@@ -3,7 +3,9 @@
 import contextlib
 import difflib
 import struct
+from collections.abc import Iterable
 from itertools import chain, starmap
+from operator import getitem
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
@@ -70,10 +72,16 @@ def _read_array(numbers: Any, item_by_item: ValidatorFunctionWrapHandler) -> Arr
 
 
 def _has_booleans(numbers: list[Any], array: Array) -> bool:
-    """They are packed as 0 and 1."""
-    doubtful = (array == 0) | (array == 1)
-    items = map(numbers.__getitem__, np.flatnonzero(doubtful.any(axis=1) if array.ndim > 1 else doubtful).tolist())
-    return bool in set(map(type, chain.from_iterable(items) if array.ndim > 1 else items))
+    """They are packed as 0 and 1, so only such items need a look, unless there are many."""
+    doubtful = np.flatnonzero((array == 0) | (array == 1))
+    if 4 * len(doubtful) > array.size:
+        items: Iterable[object] = chain.from_iterable(numbers) if array.ndim > 1 else numbers
+    elif array.ndim > 1:
+        rows, columns = (part.tolist() for part in np.divmod(doubtful, array.shape[1]))
+        items = map(getitem, map(numbers.__getitem__, rows), columns)
+    else:
+        items = map(numbers.__getitem__, doubtful.tolist())
+    return bool in set(map(type, items))
 
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]

@@ -55,12 +55,15 @@ class Derivatives:
         return compiled.memo(("squares", self.sign), lambda: squares.residuals(self.root, compiled.variables) or [])
 
     def first_order(self, x: Array) -> tuple[Array, Array]:
-        flat = self.routine("gradient", lambda: [self.root, *self.gradient_nodes()])(x)
+        flat = self._first_order()(x)
         return flat[0], flat[1:]
 
+    def _first_order(self) -> Routine:
+        return self.routine("gradient", lambda: [self.root, *self.gradient_nodes()])
+
     def gradients(self, points: Array) -> Array:
-        """A batch over arrays has a plan of its own, which need not compute the values."""
-        if self.compiled.all_scalars or not self.symbolic:
+        """A batch over arrays has a plan of its own, which need not compute the values. A kernel serves for both."""
+        if self.compiled.all_scalars or not self.symbolic or self._first_order().is_native(points.shape[1]):
             return self.first_order(points)[1]
         return self.routine("gradients", self.gradient_nodes)(points)
 

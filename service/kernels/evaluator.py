@@ -23,6 +23,8 @@ CHUNK_SIZE = 400_000
 NARROWEST_CHUNK = 6
 # One program of scalars repeats its work for each result. For more of them in a batch, a plan repays its making.
 MAX_LANES = 2048
+# A plan takes about this share of a kernel's time to make. A term of a product takes this much longer point by point.
+PLAN_SHARE, REREADING_SECONDS = 0.5, 1e-10
 # How often a routine over arrays is taken to be called in a request, unless its maker knows better.
 DEFAULT_CALLS = 2
 
@@ -40,7 +42,7 @@ class Routine:
         self._sizes = [node.size for node in outputs] if self._has_arrays else [1] * len(outputs)
         self.size = sum(self._sizes)
         self._prepared: dict[tuple[int, int, Batch], tuple[Plan, Slots]] = {}
-        self._calls: dict[tuple[int, int], kernel.Call | None] = {}
+        self._calls: dict[tuple[int, ...], kernel.Call | None] = {}
         self._at_point: tuple[Program, list[Array]] | None = None  # of scalars: its program, and the inputs after x
         self._scheduled: tuple[list[Node], Operands] | None = None
 
@@ -95,35 +97,52 @@ class Routine:
         return np.concatenate(results, axis=None) if self._has_arrays else np.array(results)
 
     def _run_natively(self, x: Array, direction: Array | None, out: Array) -> bool:
-        """Fill `out` by machine code, if the sizes say that compiling it pays."""
-        compiled, count = self._compiled, out.size // self.size
-        cost = compiled.memo((self._key, "cost"), self._estimate)
-        calls = 1 if compiled.all_scalars else self.expected_calls
-        # A plan also copies its results into one vector.
-        saved = (cost.elements + self.size) * count * calls * kernel.SAVED_SECONDS
-        if saved < cost.build_seconds or not cost.fits:
+        """Fill `out` by machine code, if the sizes say that making it pays."""
+        count, given = out.size // self.size, [x] if direction is None else [x, direction]
+        if not self.is_native(count):
             return False
-        ranks = x.ndim, 0 if direction is None else direction.ndim
+        cost = self._cost()
+        # A batch goes in vector lanes, unless each point's own arrays fill those.
+        in_lanes = count > 1 and cost.widest <= kernel.MAX_LANE_ARRAY
+        if count > 1 and not in_lanes and x.ndim == 1:
+            return False
+        ranks = tuple([array.ndim if in_lanes else 1 for array in given])
         if ranks not in self._calls:
-            made = compiled.memo((self._key, "kernel", ranks), self._compile_kernel, *ranks)
+            made = self._compiled.memo((self._key, "kernel", ranks), self._compile_kernel, *ranks)
             self._calls[ranks] = kernel.Call(made, self._data) if made else None
-        if call := self._calls[ranks]:
-            budget.expect(cost.seconds * count)
-            budget.check()
-            given = [np.ascontiguousarray(array, float)[None] for array in (x, direction) if array is not None]
-            call([*given, out[None]], batch=count)
-        return bool(call)
+        if not (call := self._calls[ranks]):
+            return False
+        budget.expect(cost.seconds * count)
+        budget.check()
+        if count == 1 or in_lanes:
+            call([*[np.ascontiguousarray(array, float)[None] for array in given], out[None]], batch=count)
+        else:
+            rows = np.empty((count, self.size))
+            call([*[np.ascontiguousarray(np.atleast_2d(array.T), float) for array in given], rows], repeats=count)
+            out[:] = rows.T
+        return True
+
+    def is_native(self, count: int) -> bool:
+        """Whether machine code would repay its making on a batch of this many points."""
+        cost = self._cost()
+        calls = 1 if self._compiled.all_scalars else self.expected_calls
+        # A plan also copies its results into one vector; but it multiplies a matrix with all the points at once.
+        saved = (cost.elements + self.size) * kernel.SAVED_SECONDS - (count > 1) * cost.products * REREADING_SECONDS
+        return saved * count * calls >= (1 - PLAN_SHARE) * cost.build_seconds and cost.fits
+
+    def _cost(self) -> kernel.Cost:
+        return self._compiled.memo((self._key, "cost"), self._estimate)
 
     def _estimate(self) -> kernel.Cost:
         return kernel.estimate(self._schedule()[1], len(self._outputs), self._compiled.data)
 
-    def _compile_kernel(self, point_rank: int, direction_rank: int) -> kernel.Kernel | None:
+    def _compile_kernel(self, point_rank: int, direction_rank: int = 0) -> kernel.Kernel | None:
         compiled, batched = self._compiled, 2 in (point_rank, direction_rank)
-        inputs = [Port(compiled.variables, point_rank == 2)]
+        inputs = [Port(compiled.variables, point_rank == 2, not batched)]
         if direction_rank:
-            inputs.append(Port(list(directions(compiled).values()), direction_rank == 2))
+            inputs.append(Port(list(directions(compiled).values()), direction_rank == 2, not batched))
         outputs, operands = self._schedule()
-        return kernel.build(compiled, inputs, [Port(outputs, batched)], operands, batched)
+        return kernel.build(compiled, inputs, [Port(outputs, batched, not batched)], operands, batched)
 
     def _arguments(self, x: Array, direction: Array | bool) -> Sequence[Array]:
         split = self._compiled.layout.split

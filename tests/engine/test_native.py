@@ -282,7 +282,7 @@ def test_a_long_run_is_compiled_on_its_way_and_keeps_its_bits(service, codes, mo
 
 
 def test_a_sweep_over_slices_keeps_its_bits_when_it_is_compiled_half_way(service, codes, monkeypatch):
-    request = {"function": "sum(x[1:]^2) + sum(sin(x[::2] - mean(x)))", "init_x": [1, 2, 0.5, 1, 3], "step_num": 400}
+    request = {"function": "sum(x[:-1]^2) + sum(sin(x[:3]))", "init_x": [1, 2, 0.5, 1, 3], "step_num": 400}
     request |= {"runs": [{"lr": rate / 1000} for rate in range(1, 41)], "tolerance": 1e-9}
     compile_at_once(monkeypatch, after=math.inf)
     threaded = service.ask("/descent", **request)

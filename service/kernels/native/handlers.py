@@ -5,6 +5,7 @@ address, and for a block a mask for its index, which is 0 if one vector stands f
 by jumping to that of the next instruction.
 """
 
+import functools
 import threading
 from collections.abc import Callable, Collection
 from typing import Any
@@ -13,7 +14,9 @@ from service import budget
 from service.kernels.native import machine
 from service.kernels.native.writer import Writer
 
-INSTRUCTION_WORDS, SLOT_WORDS = 8, 2
+SLOT_WORDS = 2
+# Operations beside those of the table. One handler calls any C function, whose address is in a further slot.
+COPY, CALL = "<copy>", "<call>"
 # Measured: compiling one.
 HANDLER_SECONDS = 2e-3
 
@@ -26,9 +29,10 @@ class Frame(Writer):
 
     def __init__(self, host: machine.Host):
         super().__init__(host)
-        self.following: str | None = self.advance("%table", INSTRUCTION_WORDS)
+        self.slots = 0  # of its instruction, as far as they have been named
 
     def slot(self, position: int) -> str:
+        self.slots = max(self.slots, position + 1)
         return self.argument(1 + position, "ptr")
 
     def read(self, position: int, kind: str = "ptr") -> str:
@@ -52,22 +56,26 @@ class Frame(Writer):
             body(whole, self.mask(whole, length))
 
 
-def _apply(frame: Frame, op: str, args: list[str]) -> str:
-    return frame.apply(op, *args) if op else args[0]
+def _operation(frame: Frame, op: str, last_slot: int) -> Callable[[list[str]], str]:
+    if op == CALL:
+        return functools.partial(frame.call, frame.read(last_slot))
+    return lambda args: args[0] if op == COPY else frame.apply(op, *args)
 
 
 def on_numbers(frame: Frame, op: str, arity: int) -> None:
-    """Slots: the result, then the arguments. With no `op` it copies."""
-    frame.store(_apply(frame, op, [frame.load(frame.read(1 + arg)) for arg in range(arity)]), frame.read(0))
+    """Slots: the result, then the arguments."""
+    args = [frame.load(frame.read(1 + arg)) for arg in range(arity)]
+    frame.store(_operation(frame, op, 1 + arity)(args), frame.read(0))
 
 
 def on_blocks(frame: Frame, op: str, arity: int) -> None:
     """Slots: the length, the result, then the arguments."""
     frame.set_width(frame.block)
     result, operands = frame.read(1), [frame.operand(2 + arg) for arg in range(arity)]
+    operation = _operation(frame, op, 2 + arity)
 
     def body(index: str, mask: str | None) -> None:
-        frame.store(_apply(frame, op, [load(index, mask) for load in operands]), frame.advance(result, index), 1, mask)
+        frame.store(operation([load(index, mask) for load in operands]), frame.advance(result, index), 1, mask)
 
     frame.each_vector(body)
 
@@ -137,7 +145,7 @@ def call_ufunc(frame: Frame, ufunc: Any) -> None:
 
 
 def stop(frame: Frame) -> None:
-    frame.following = None
+    """It has no slots, and is the one handler that returns."""
 
 
 _ADDRESSES: dict[machine.Host, dict[Handler, int]] = {}
@@ -162,6 +170,6 @@ def addresses(host: machine.Host, wanted: Collection[Handler]) -> dict[Handler, 
 def _write(host: machine.Host, handler: Handler) -> Frame:
     frame = Frame(host)
     handler[0](frame, *handler[1:])
-    if frame.following:
-        frame.jump(frame.following)
+    if frame.slots:
+        frame.jump(frame.advance("%table", 1 + frame.slots))
     return frame

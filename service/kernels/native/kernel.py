@@ -16,7 +16,7 @@ from service.kernels.compiled import BYTES_PER_CALL, Compiled
 from service.kernels.fusion import Batch, Varies, schedule
 from service.kernels.native import machine
 from service.kernels.native.library import C_FUNCTIONS, UnsupportedError
-from service.kernels.native.loops import VIEWS, simplify
+from service.kernels.native.loops import REDUCTIONS, VIEWS, simplify
 from service.kernels.native.lowering import LANES, MIN_VECTOR_LENGTH, PORT_ENTRIES, REPEATS, Lowering, Port
 from service.kernels.native.threaded import BLOCK, ThreadedWriter, aligned
 from service.kernels.native.writer import INLINE, Writer
@@ -29,7 +29,7 @@ MAX_SCRATCH_SIZE = 8_000_000
 # A kernel returns about this often, for the deadline and for progress.
 SLICE_SECONDS = 0.005
 # Measured inside a request: making a kernel as threaded code, and compiling it; once, and for each operation.
-BUILD_SECONDS, BUILD_OPERATION_SECONDS = 3e-4, 6e-6
+BUILD_SECONDS, BUILD_OPERATION_SECONDS = 3.5e-4, 8e-6
 COMPILE_SECONDS, COMPILE_OPERATION_SECONDS = 1.5e-3, 3e-5
 # The share of threaded code's time that compiling saves, one number at a time and in vectors.
 SCALAR_SAVING, VECTOR_SAVING = 0.6, 0.25
@@ -43,6 +43,8 @@ INSTRUCTION_SECONDS = 1e-9
 SAVED_SECONDS, FUNCTION_ELEMENTS = 4e-10, 5
 # A narrower batch would leave most lanes idle.
 MIN_LANES = 4
+# Longer arrays fill the vectors by themselves, and several points of them would not fit the processor's cache.
+MAX_LANE_ARRAY = 256
 # In lanes each array is held for a whole block, so long arrays get shorter blocks, down to this.
 MIN_BLOCK = 32
 # An engine with its pages of code and constants, and an instruction with the part of the graph that is kept for it.
@@ -59,6 +61,7 @@ class Cost(NamedTuple):
     elements: int  # element-wise results
     seconds: float  # of one point, in machine code
     widest: int  # numbers in the largest result
+    products: int  # terms of matrix products
 
     @property
     def build_seconds(self) -> float:
@@ -72,22 +75,22 @@ class Cost(NamedTuple):
 def estimate(operands: Operands, outputs: int, data: Sequence[Node]) -> Cost:
     """Work on the data alone is left out."""
     fixed = set(data)
-    operations, elements, seconds, widest = outputs, 0, 0.0, 1
+    operations, elements, seconds, widest, products = outputs, 0, 0.0, 1, 0
     for node, args in operands.items():
         operations += bool(args)
         if node.op == "constant" or (args and fixed.issuperset(args)):
             fixed.add(node)
         elif args and node.op not in VIEWS:
             size = node.size
-            widest = max(widest, size)
+            widest = max(widest, size, args[0].size if node.op in REDUCTIONS else 0)
             if node.op == "matmul":
-                seconds += size * args[1].shape[0] * PRODUCT_SECONDS
+                products += size * args[1].shape[0]
             elif node.op in INLINE or node.op not in OPERATIONS:
                 seconds += max(size, args[0].size) * ARITHMETIC_SECONDS
             else:
                 seconds += size * (FUNCTION_SECONDS if node.op in C_FUNCTIONS else SPECIAL_SECONDS)
             elements += size * (FUNCTION_ELEMENTS if node.op in C_FUNCTIONS else 1)
-    return Cost(operations, elements, seconds, widest)
+    return Cost(operations, elements, seconds + products * PRODUCT_SECONDS, widest, products)
 
 
 class Kernel:

@@ -118,6 +118,8 @@ def _loop_shape(node: Node, args: Sequence[Node]) -> Shape:
 
 def arrange(operands: Operands) -> list[Loop]:
     """In the order to run them. At each level the scalars come first, so that its arrays can read them."""
+    if not any(node.shape for node in operands):
+        return [Loop((), [node for node, args in operands.items() if args])]
     levels: dict[Node, int] = {}
     ready: dict[Node, int] = {}  # the first level at which another loop can read a node
     readers: dict[Node, list[Node]] = {}  # those that could share a node's loop

@@ -4,11 +4,11 @@ A kernel repeats its graph, each time on the next part of its ports' memory. Vec
 one point or, `in_lanes`, across a batch of points. Every offset follows from shapes, which NumPy checks here.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -39,8 +39,7 @@ class Port(NamedTuple):
     moving: bool = False  # its address changes with each repeat
 
 
-@dataclass(frozen=True)
-class _Place:
+class _Place(NamedTuple):
     """Where a node's elements are, counted in `scale` numbers from `address`."""
 
     address: Value
@@ -61,9 +60,10 @@ class _Place:
         else:
             part = whole.T if node.op == "transpose" else whole[(*numpy_key(node.param), ...)]
         offset = self.offset + part.ctypes.data - whole.ctypes.data
-        return replace(self, offset=offset, shape=part.shape, strides=part.strides)
+        return self._replace(offset=offset, shape=part.shape, strides=part.strides)
 
 
+@functools.lru_cache(maxsize=64)
 def _dense(shape: Shape) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -201,8 +201,8 @@ class Lowering:
     def _locate(self, place: _Place) -> tuple[Value, int, Value]:
         """The address of the present element, the stride between lanes, and their mask. Shapes broadcast."""
         writer, missing = self.writer, len(self._shape) - len(place.shape)
-        strides = {axis: place.strides[axis - missing] for axis in self._indices if axis >= missing}
-        strides = {axis: stride for axis, stride in strides.items() if place.shape[axis - missing] > 1}
+        axes = [axis for axis in self._indices if axis >= missing and place.shape[axis - missing] > 1]
+        strides = {axis: place.strides[axis - missing] for axis in axes}
         address = writer.advance(place.address, place.offset, place.scale)
         for axis, stride in strides.items():
             if isinstance(place.scale, int):
@@ -216,7 +216,7 @@ class Lowering:
     def _kept(self, node: Node) -> _Place:
         """A reduction's place, with an axis of length 1 for each that it removed."""
         shape = kept_shape(self._shape, node.param)
-        return replace(self._places[node], shape=shape, strides=_dense(shape))
+        return self._places[node]._replace(shape=shape, strides=_dense(shape))
 
     def _begin(self, node: Node) -> list[Value]:
         writer = self.writer

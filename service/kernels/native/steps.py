@@ -19,9 +19,7 @@ from service.kernels.stepping import Stepper, Stretch
 # Fewer steps never repay compiling.
 MIN_STEPS = 20
 # What a step through numexpr costs beside its arithmetic: once, and for each operation of a formula over arrays.
-STEP_SECONDS, CALL_SECONDS = 8e-6, 1e-6
-# Longer arrays fill the vectors by themselves, and several runs of them would not fit the processor's cache.
-MAX_LANE_ARRAY = 256
+STEP_SECONDS, CALL_SECONDS = 6e-6, 1e-6
 
 
 class _Graph(NamedTuple):
@@ -98,7 +96,7 @@ class NativeStepper(Stepper):
             return kernel.build(compiled, step.inputs, step.outputs, operands, in_lanes)
 
         # A run that follows a sweep, such as the trial of a suggested rate, shares its kernel.
-        wide = evaluator.steps_in_lanes or (runs >= kernel.MIN_LANES and cost.widest <= MAX_LANE_ARRAY)
+        wide = evaluator.steps_in_lanes or (runs >= kernel.MIN_LANES and cost.widest <= kernel.MAX_LANE_ARRAY)
         for in_lanes in (True, False) if wide else (False,):
             if made := compiled.memo(("steps", key, self.rule.update, bool(self.limits), in_lanes), build, in_lanes):
                 evaluator.steps_in_lanes = in_lanes

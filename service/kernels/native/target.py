@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from service.kernels.native import library
 from service.kernels.native.machine import Host
 
 # Whatever a target names a number, a vector, an integer or an address by. Never an int, which stands for itself.
@@ -77,6 +78,10 @@ class Target(ABC):
     @abstractmethod
     def call_ufunc(self, ufunc: Any, arrays: Sequence[Value], lengths: Sequence[int], strides: Sequence[int]) -> None:
         """Its inner loop, with strides in numbers."""
+
+    def c_function(self, op: str, arity: int) -> int | None:
+        """Its address for the present width, if the system has it."""
+        return library.c_function(op, arity, self.host.vector_abi if self.width > 1 else None)
 
     def accumulate(self, op: str, term: Value, totals: Sequence[Value]) -> None:
         """`totals` are locals: the running total and, for a compensated sum, its rounding errors."""

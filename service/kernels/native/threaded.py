@@ -3,15 +3,17 @@
 Vectors become blocks of hundreds of numbers, which hides the cost of going from one instruction to the next.
 """
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from service.arrays import Array
 from service.kernels.native import handlers, machine
-from service.kernels.native.handlers import INSTRUCTION_WORDS, SLOT_WORDS, Handler
+from service.kernels.native.handlers import SLOT_WORDS, Handler
+from service.kernels.native.library import C_FUNCTIONS
 from service.kernels.native.target import Target, Value
 from service.kernels.native.writer import ufunc_sizes
 
@@ -23,20 +25,18 @@ LINE = 8
 Instruction = tuple[Handler, "tuple[Slot, ...]"]
 
 
-class _Loop:
-    def __init__(self, depth: int):
-        self.depth = depth
-        self.head: list[Instruction] = []  # integers and addresses, which change only with the index
-        self.body: list[Instruction] = []
+class _Loop(NamedTuple):
+    head: list[Instruction]  # integers and addresses, which change only with the index
+    body: list[Instruction]
 
 
 class Slot:
-    __slots__ = ("index", "is_block", "is_temporary", "loop")
+    __slots__ = ("depth", "is_block", "is_temporary", "word")
 
-    def __init__(self, index: int, loop: _Loop, is_block: bool):
-        self.index = index
-        self.loop = loop  # in which it is set
-        self.is_block = is_block  # or else one vector that stands for a block, or one number
+    def __init__(self, word: int, depth: int, is_block: bool):
+        self.word = word  # its position in the code's memory
+        self.depth = depth  # of the loop in which it is set
+        self.is_block = is_block  # or else one number, or one vector that stands for a block
         self.is_temporary = False  # a result that has no place yet
 
 
@@ -45,7 +45,7 @@ class ThreadedWriter(Target):
         self.host = host
         self.block = block
         self.width = 1
-        self._loops = [_Loop(0)]
+        self._loops = [_Loop([], [])]
         self._words: list[int] = []
         self._integers: dict[int, Slot] = {}
         self._arguments: dict[int, Slot] = {}
@@ -55,16 +55,16 @@ class ThreadedWriter(Target):
         self._jumps: dict[Slot, Instruction] = {}
         self._offsets: dict[Slot, int] = {}
         self._size = 0
-        self._owners: list[object] = []
+        self._owners: list[Array] = []
         # Outside a loop over blocks, there is one vector.
         self._length = self._slot_of(host.width)
 
     def set_width(self, width: int) -> None:
         self.width = width
 
-    def _slot(self, word: int = 0, depth: int = -1, is_block: bool = True) -> Slot:
-        self._words += (word, -is_block)
-        return Slot(len(self._words) // SLOT_WORDS - 1, self._loops[depth], is_block)
+    def _slot(self, content: int = 0, depth: int | None = None, is_block: bool = True) -> Slot:
+        self._words += (content, -is_block)
+        return Slot(len(self._words) - SLOT_WORDS, len(self._loops) - 1 if depth is None else depth, is_block)
 
     def _slot_of(self, integer: Value) -> Slot:
         if isinstance(integer, Slot):
@@ -85,18 +85,18 @@ class ThreadedWriter(Target):
         return slot
 
     def _emit(self, handler: Handler, *slots: Slot) -> None:
-        loop = self._loops[-1]
+        depth = len(self._loops) - 1
         for slot in slots:
             # An inner loop reads it again and again, so its room cannot be used for anything else.
-            if slot.is_temporary and slot.loop is not loop:
+            if slot.is_temporary and slot.depth < depth:
                 self._place(slot)
-        loop.body.append((handler, slots))
+        self._loops[depth].body.append((handler, slots))
 
     def _hoisted(self, handler: Handler, *integers: Value) -> Slot:
         """Computed in the outermost loop that it can be."""
         slots = list(map(self._slot_of, integers))
-        result = self._slot(depth=max([slot.loop.depth for slot in slots]))
-        result.loop.head.append((handler, (result, *slots)))
+        result = self._slot(depth=max([slot.depth for slot in slots]))
+        self._loops[result.depth].head.append((handler, (result, *slots)))
         return result
 
     def argument(self, position: int, kind: str) -> Slot:
@@ -112,7 +112,7 @@ class ThreadedWriter(Target):
 
     @contextmanager
     def loop(self, stop: Value, step: int = 1) -> Iterator[Slot]:
-        self._loops.append(loop := _Loop(len(self._loops)))
+        self._loops.append(loop := _Loop([], []))
         counter, length = (self._slot(), self._slot_of(step), self._slot_of(stop)), self._length
         if step > 1:
             self._length = self._hoisted((handlers.block_length,), *counter)
@@ -120,7 +120,7 @@ class ThreadedWriter(Target):
         self._emit((handlers.repeat,), *counter, first := self._slot())
         instructions, self._length = loop.head + self._loops.pop().body, length
         self._jumps[first] = instructions[0]
-        self._loops[-1].body += instructions
+        self._loops[-1].body.extend(instructions)
 
     def mask(self, index: Value, stop: Value) -> None:
         """Each instruction is given its block's length instead."""
@@ -157,17 +157,20 @@ class ThreadedWriter(Target):
         if self.width > 1 and stride != 1:
             strides = self._slot_of(stride), self._slot_of(int(value.is_block))
             self._emit((handlers.move,), self._length, address, strides[0], value, strides[1])
-        elif value.is_temporary and value.loop is self._loops[-1] and address not in self._locals:
+        elif value.is_temporary and value.depth == len(self._loops) - 1 and address not in self._locals:
             # It is computed straight into its place.
-            value.index, value.is_temporary = address.index, False
+            value.word, value.is_temporary = address.word, False
         else:
-            self._compute("", address, [value])
+            self._compute(handlers.COPY, address, [value])
 
     def _compute(self, op: str, result: Slot, args: Sequence[Slot]) -> None:
+        arity = len(args)
+        if op in C_FUNCTIONS and (address := self.c_function(op, arity)):
+            op, args = handlers.CALL, [*args, self._slot_of(address)]
         if self.width == 1:
-            self._emit((handlers.on_numbers, op, len(args)), result, *args)
+            self._emit((handlers.on_numbers, op, arity), result, *args)
         else:
-            self._emit((handlers.on_blocks, op, len(args)), self._length, result, *args)
+            self._emit((handlers.on_blocks, op, arity), self._length, result, *args)
 
     def apply(self, op: str, *args: Value) -> Slot:
         self._compute(op, result := self._result(self.width > 1), args)
@@ -185,63 +188,57 @@ class ThreadedWriter(Target):
         self._owners.append(sizes)
         self._emit((handlers.call_ufunc, ufunc), *map(self._slot_of, addresses), *arrays)
 
-    def _share_room(self, instructions: list[Instruction]) -> None:
+    def _place_temporaries(self, instructions: list[Instruction]) -> None:
         """A block holds its room from its first mention to its last. A number keeps its own."""
-        uses: dict[Slot, int] = {}
         named = [slot for _, slots in instructions for slot in slots if slot.is_temporary]
-        for slot in named:
-            uses[slot] = uses.get(slot, 0) + 1
+        last = {slot: mention for mention, slot in enumerate(named)}
         free: list[int] = []
-        for slot in named:
+        for mention, slot in enumerate(named):
             if slot not in self._offsets:
                 self._offsets[slot] = free.pop() if free and slot.is_block else self._offsets[self._place(slot)]
-            uses[slot] -= 1
-            if slot.is_block and not uses[slot]:
+            if slot.is_block and last[slot] == mention:
                 free.append(self._offsets[slot])
 
     def finish(self) -> "ThreadedCode":
+        """Its memory holds the slots, and then the instructions."""
         instructions = [*self._loops[0].head, *self._loops[0].body, ((handlers.stop,), ())]
         addresses = handlers.addresses(self.host, {handler for handler, _ in instructions})
-        self._share_room(instructions)
+        self._place_temporaries(instructions)
         workspace, words = aligned(self._size), self._words
-        memory = np.empty(len(words) + INSTRUCTION_WORDS * len(instructions), np.int64)
-        base, start = workspace.ctypes.data, memory.ctypes.data
+        memory = np.empty(len(words) + sum([1 + len(slots) for _, slots in instructions]), np.int64)
+        base, start, places = workspace.ctypes.data, memory.ctypes.data, {}
+        for instruction in instructions:
+            places[id(instruction)] = start + 8 * len(words)
+            words.append(addresses[instruction[0]])
+            for slot in instruction[1]:
+                words.append(start + 8 * slot.word)
         for slot, offset in self._offsets.items():
-            words[SLOT_WORDS * slot.index] = base + 8 * offset
+            words[slot.word] = base + 8 * offset
+        for slot, instruction in self._jumps.items():
+            words[slot.word] = places[id(instruction)]
         for slot, number in self._constants.items():
             workspace[self._offsets[slot] : self._offsets[slot] + LINE] = number
-        entry, places = start + 8 * len(words), {}
-        for instruction in instructions:
-            handler, slots = instruction
-            places[id(instruction)] = start + 8 * len(words)
-            words += [addresses[handler], *[start + 8 * SLOT_WORDS * slot.index for slot in slots]]
-            words += [0] * (INSTRUCTION_WORDS - 1 - len(slots))
-        for slot, instruction in self._jumps.items():
-            words[SLOT_WORDS * slot.index] = places[id(instruction)]
         memory[:] = words
-        arguments = {position: SLOT_WORDS * slot.index for position, slot in self._arguments.items()}
-        # Slots and loops point at each other, so only a garbage collection would free them.
-        for _, slots in instructions:
-            for slot in slots:
-                slot.loop.head = slot.loop.body = []
-        return ThreadedCode(memory, workspace, addresses[instructions[0][0]], entry, arguments, self._owners)
+        first = functools.partial(machine.function(addresses[instructions[0][0]]), places[id(instructions[0])])
+        arguments = {position: slot.word for position, slot in self._arguments.items()}
+        return ThreadedCode(first, len(instructions), memory, arguments, [workspace, *self._owners])
 
 
 class ThreadedCode:
     """It keeps its working values in itself, so it serves one thread at a time."""
 
     def __init__(
-        self, memory: Array, workspace: Array, handler: int, entry: int, arguments: dict[int, int], owners: object
+        self, start: Callable[[], None], length: int, memory: Array, arguments: dict[int, int], others: list[Array]
     ):
-        self.length = (memory.ctypes.data + memory.nbytes - entry) // (8 * INSTRUCTION_WORDS)
-        self.size_in_bytes = memory.nbytes + workspace.nbytes
-        self._memory, self._owners = memory, (workspace, owners)
-        self._first, self._entry = machine.function(handler), entry
+        """`arguments` maps the table's entries to words of `memory`. The code also points into the `others`."""
+        self.length = length
+        self.size_in_bytes = sum([array.nbytes for array in (memory, *others)])
+        self._start, self._memory, self._others = start, memory, others
         self._positions, self._words = np.array([list(arguments), list(arguments.values())])
 
     def __call__(self, table: Array) -> None:
         self._memory[self._words] = table[self._positions]
-        self._first(self._entry)
+        self._start()
 
 
 def aligned(size: int) -> Array:

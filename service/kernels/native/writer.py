@@ -186,13 +186,16 @@ class Writer(Target):
             zero = self.constant(0)
             negative = self.choose("olt", a, zero, self.constant(-1), self.choose("oeq", a, zero, zero, a))
             return self.choose("ogt", a, zero, self.constant(1), negative)
-        if address := library.c_function(op, len(args), self.host.vector_abi if self.width > 1 else None):
-            return self.emit(f"call {kind} {_pointer(address)}({', '.join(f'{kind} {arg}' for arg in args)})")
+        if address := self.c_function(op, len(args)):
+            return self.call(_pointer(address), args)
         places = [self.local() for _ in range(len(args) + 1)]
         for arg, place in zip(args, places, strict=False):
             self.store(arg, place)
         self.call_ufunc(library.ufunc_of(op), places, [self.width], [1] * len(places))
         return self.load(places[-1])
+
+    def call(self, function: str, args: Sequence[str]) -> str:
+        return self.emit(f"call {self.type} {function}({', '.join(f'{self.type} {arg}' for arg in args)})")
 
     def call_ufunc(self, ufunc: Any, arrays: Sequence[str], lengths: Sequence[int], strides: Sequence[int]) -> None:
         sizes, *addresses = ufunc_sizes(lengths, strides)
