@@ -78,15 +78,20 @@ def _given(run: RunSettings) -> dict[str, float]:
 
 def _read_settings(request: DescentRequest, optimizer: str, positions: list[int]) -> dict[str, Array]:
     """A run inherits the top level's rate and options only as far as its optimizer has them."""
-    defaults, shared = {"lr": rule.lr, **rule.options} if (rule := RULES.get(optimizer)) else {}, _given(request)
-    columns = {name: [shared.get(name, default)] * len(positions) for name, default in defaults.items()}
-    runs = request.runs or _ONE_RUN
+    runs, rule = request.runs or _ONE_RUN, RULES.get(optimizer)
+    defaults, shared = {"lr": rule.lr, **rule.options} if rule else {}, _given(request)
+    columns = {name: np.full(len(positions), shared.get(name, default)) for name, default in defaults.items()}
+    rates = np.array([run.lr if isinstance(run.lr, float) else 0.0 for run in map(runs.__getitem__, positions)])
+    if rule:
+        columns["lr"] = np.where(rates > 0, rates, columns["lr"])
+    # Most runs of a sweep give only a rate.
     for column, position in enumerate(positions):
-        for name, value in _given(runs[position]).items():
-            if name not in columns:
-                raise _not_taken({name}, optimizer, f"/runs/{position}")
-            columns[name][column] = value
-    return {name: np.array(column) for name, column in columns.items()}
+        if runs[position].options or not rule:
+            for name, value in _given(runs[position]).items():
+                if name not in columns:
+                    raise _not_taken({name}, optimizer, f"/runs/{position}")
+                columns[name][column] = value
+    return columns
 
 
 def _cannot_follow(request: DescentRequest, optimizer: str, position: int) -> RequestError:

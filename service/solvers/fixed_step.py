@@ -1,5 +1,6 @@
 """The solver for update rules: a batch of runs that share a rule advances as one array."""
 
+import contextlib
 import dataclasses
 from time import perf_counter
 
@@ -66,16 +67,18 @@ class FixedStep:
 
     def init(self) -> Block:
         starts = self.starts
-        # The runs of a sweep share their start.
-        if starts.shape[1] > 1 and (starts == starts[:, :1]).all():
-            values, gradients = (part.repeat(starts.shape[1], -1) for part in self.objective.first_order(starts[:, :1]))
-        else:
-            values, gradients = self.objective.first_order(starts)
+        # A kernel that will take the steps spares making a routine for the start. If time is up, the routine is sooner.
+        with contextlib.suppress(budget.OutOfTimeError), budget.overtime(0):
+            budget.check()
+            if affordable := self.stepper.affordable_steps(BLOCK_SECONDS / 2):
+                self.count = self.count if self.may_stop_early else max(self.count, affordable)
+                block = dataclasses.replace(self.stepper).take(1)
+                if np.isfinite(block.values.sum() + block.gradients.sum()):
+                    return block
+        values, gradients = self.objective.first_order(starts)
         return Block(starts[None], values[None], gradients[None], self.stepper.state[None, len(starts) :])
 
     def advance(self, most: int) -> tuple[int, Block]:
-        if not (self.position or self.may_stop_early):
-            self.count = max(self.count, self.stepper.affordable_steps(BLOCK_SECONDS / 2))
         began, before = perf_counter(), self.position
         block = self._after_skip(most) or self._guarded(self.stepper.take(min(most, self._block_length())))
         first = self.position

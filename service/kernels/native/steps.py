@@ -14,6 +14,7 @@ from service.kernels.fusion import schedule
 from service.kernels.native import kernel
 from service.kernels.native.kernel import Call, Kernel
 from service.kernels.native.lowering import Port
+from service.kernels.native.threaded import aligned
 from service.kernels.stepping import Stepper, Stretch
 
 # Fewer steps never repay compiling.
@@ -57,7 +58,7 @@ class NativeStepper(Stepper):
 
         def empty(*shape: int) -> Array:
             """The axis of runs comes last; unless they go in lanes, each has memory of its own."""
-            return np.empty((*shape, runs)) if in_lanes else np.empty((runs, *shape)).transpose(1, 2, 0)
+            return aligned(*shape, runs) if in_lanes else aligned(runs, *shape).transpose(1, 2, 0)
 
         states, gradients = empty(count + 1 if record else 2, size), empty(count if record else 1, n)
         values, steps, options = empty(count, 1), empty(len(rates), 1), empty(1, len(self.rule.options))

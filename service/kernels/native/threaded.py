@@ -4,6 +4,7 @@ Vectors become blocks of hundreds of numbers, which hides the cost of going from
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -241,7 +242,8 @@ class ThreadedCode:
         self._start()
 
 
-def aligned(size: int) -> Array:
-    """Zeros that start on a cache line, where vectors load faster."""
-    zeros = np.zeros(size + LINE)
-    return zeros[-zeros.ctypes.data // 8 % LINE :]
+def aligned(*shape: int, make: Callable[[int], Array] = np.empty) -> Array:
+    """An array that starts on a cache line, where vectors load and store faster."""
+    size = math.prod(shape)
+    numbers = make(size + LINE)
+    return numbers[-numbers.ctypes.data // 8 % LINE :][:size].reshape(shape)
