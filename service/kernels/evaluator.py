@@ -104,7 +104,8 @@ class Routine:
         cost = self._cost()
         # A batch goes in vector lanes, unless each point's own arrays fill those.
         in_lanes = count > 1 and cost.widest <= kernel.MAX_LANE_ARRAY
-        if count > 1 and not in_lanes and x.ndim == 1:
+        # For many directions at one point, a plan makes the point's own matrix products only once.
+        if count > 1 and not in_lanes and x.ndim == 1 and cost.products:
             return False
         ranks = tuple([array.ndim if in_lanes else 1 for array in given])
         if ranks not in self._calls:

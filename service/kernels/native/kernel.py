@@ -194,7 +194,7 @@ class Call:
         self._constants = kernel.constants(data)
         if [array.size for array in self._constants] != kernel.constant_sizes:
             raise ValueError("the data do not have the shapes that the kernel was compiled for")
-        self._scratch = aligned(kernel.scratch_size, make=np.zeros)
+        self._scratch = aligned((kernel.scratch_size,), np.zeros)
         self._code: Code | None = None  # that last used it
         self._head = [self._scratch.ctypes.data]
         self._head += [entry for array in self._constants for entry in (array.ctypes.data, 0, 0)]

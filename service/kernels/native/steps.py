@@ -1,13 +1,14 @@
 """Fixed steps in machine code: the gradient and the update rule, as one graph that a kernel repeats."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from service import budget
-from service.arrays import Array
+from service.arrays import Array, Shape
 from service.formula.graph import Node
 from service.kernels.derivatives import Derivatives
 from service.kernels.fusion import schedule
@@ -56,11 +57,11 @@ class NativeStepper(Stepper):
             return super().run(stretch, state, record)
         in_lanes = call.kernel.in_lanes
 
-        def empty(*shape: int) -> Array:
+        def empty(*shape: int, make: Callable[[Shape], Array] = np.empty) -> Array:
             """The axis of runs comes last; unless they go in lanes, each has memory of its own."""
-            return aligned(*shape, runs) if in_lanes else aligned(runs, *shape).transpose(1, 2, 0)
+            return make((*shape, runs)) if in_lanes else make((runs, *shape)).transpose(1, 2, 0)
 
-        states, gradients = empty(count + 1 if record else 2, size), empty(count if record else 1, n)
+        states, gradients = empty(count + 1 if record else 2, size, make=aligned), empty(count if record else 1, n)
         values, steps, options = empty(count, 1), empty(len(rates), 1), empty(1, len(self.rule.options))
         states[0], steps[:, 0] = state, rates
         for position, name in enumerate(self.rule.options):

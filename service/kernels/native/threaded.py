@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.arrays import Array
+from service.arrays import Array, Shape
 from service.kernels.native import handlers, machine
 from service.kernels.native.handlers import SLOT_WORDS, Handler
 from service.kernels.native.library import C_FUNCTIONS
@@ -205,7 +205,7 @@ class ThreadedWriter(Target):
         instructions = [*self._loops[0].head, *self._loops[0].body, ((handlers.stop,), ())]
         addresses = handlers.addresses(self.host, {handler for handler, _ in instructions})
         self._place_temporaries(instructions)
-        workspace, words = aligned(self._size), self._words
+        workspace, words = aligned((self._size,)), self._words
         memory = np.empty(len(words) + sum([1 + len(slots) for _, slots in instructions]), np.int64)
         base, start, places = workspace.ctypes.data, memory.ctypes.data, {}
         for instruction in instructions:
@@ -242,7 +242,7 @@ class ThreadedCode:
         self._start()
 
 
-def aligned(*shape: int, make: Callable[[int], Array] = np.empty) -> Array:
+def aligned(shape: Shape, make: Callable[[int], Array] = np.empty) -> Array:
     """An array that starts on a cache line, where vectors load and store faster."""
     size = math.prod(shape)
     numbers = make(size + LINE)
