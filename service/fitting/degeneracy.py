@@ -7,7 +7,6 @@ rounding makes that valley look just as level. The engine tells them apart by a 
 import numpy as np
 
 from service.arrays import Array
-from service.fitting import residuals
 from service.fitting.covariance import lengths
 from service.fitting.draws import draw
 from service.fitting.projection import project
@@ -28,7 +27,7 @@ def has_degenerated(stack: Stack, x: Array) -> bool:
     if not (here < SMALL_SINGULAR_VALUE).any():
         return False
     unknown = np.full((len(x), POINTS), np.nan)
-    points = draw(stack, np.zeros(POINTS, int), unknown, residuals.centred(stack), np.random.default_rng(0), False)
+    points = draw(stack, np.zeros(POINTS, int), unknown, stack.centred, np.random.default_rng(0), False)
     points = project(stack, points)[0]
     ordinary = np.vstack([_singular_values(stack, points[:, part]) for _, part in stack.chunks(POINTS)]).max(axis=0)
     return bool(((here < SMALL_SINGULAR_VALUE) & (ordinary > np.maximum(COLLAPSE * here, SMALL_SINGULAR_VALUE))).any())

@@ -102,7 +102,7 @@ class Estimates:
         total = self._pooled if together else np.asarray
         found, likelihood = {}, -total(self.values) / 2
         if self.is_least_squares:
-            spread = self._total_spread() if together else (residuals.centred(self.stack) ** 2).sum(axis=0)
+            spread = self._total_spread() if together else self.stack.spread
             found = {"sum_of_squares": total(self.values), "r_squared": 1 - total(self.values) / spread}
             variance = 1 if self.has_known_scatter else self._pooled(self.values) / self._pooled(self.rows)
             weights = np.log(np.where(self.stack.weights > 0, self.stack.weights, 1)).sum(axis=0)
@@ -142,7 +142,7 @@ class Estimates:
 
     def like_constant(self) -> Array:
         """Which fits are no better than a constant, by an F test."""
-        spread, extra = (residuals.centred(self.stack) ** 2).sum(axis=0), np.maximum(self.covariance.rank - 1, 1)
+        spread, extra = self.stack.spread, np.maximum(self.covariance.rank - 1, 1)
         freedom = self.rows - self.covariance.rank
         ratio = np.maximum(spread - self.values, 0) / extra / (self.values / freedom)
         # With few rows the test has no power, yet a curve that explains nearly all is no poor fit.

@@ -14,16 +14,8 @@ def is_exact(stack: Stack, sums_of_squares: Array) -> Array:
     return exact
 
 
-def centred(stack: Stack) -> Array:
-    """The residuals of the best constant."""
-    weights = stack.weights / stack.weights.max(axis=0)
-    mean = (weights**2 * stack.observed).sum(axis=0) / (weights**2).sum(axis=0)
-    residuals: Array = (mean - stack.observed) * stack.weights
-    return residuals
-
-
 def explains_half(stack: Stack, residuals: Array) -> Array:
-    explained: Array = 2 * (residuals**2).sum(axis=0) <= (centred(stack) ** 2).sum(axis=0)
+    explained: Array = 2 * (residuals**2).sum(axis=0) <= stack.spread
     return explained
 
 

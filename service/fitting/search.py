@@ -159,7 +159,7 @@ def _candidates(
     """
     model, shape = stack.model, (count, len(fits))
     kept = np.full((model.size, *shape), np.nan)
-    misfit = residuals.centred(stack)
+    misfit = stack.centred
     if number:
         parents = pool.x[..., fits][:, (POOL_SIZE * rng.random(count) ** 3).astype(int)]
         kept = np.where(_redrawn(stack, count, rng)[..., None] | afresh, np.nan, parents)

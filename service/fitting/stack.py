@@ -118,6 +118,18 @@ class Stack:
         return lengths(self.observed * self.weights, 0)
 
     @functools.cached_property
+    def centred(self) -> Array:
+        """The residuals of the best constant."""
+        squares = (self.weights / self.weights.max(axis=0)) ** 2
+        mean = (squares * self.observed).sum(axis=0) / squares.sum(axis=0)
+        return np.asarray((mean - self.observed) * self.weights)
+
+    @functools.cached_property
+    def spread(self) -> Array:
+        """Their sum of squares."""
+        return np.asarray(np.einsum("nf,nf->f", self.centred, self.centred))
+
+    @functools.cached_property
     def abscissas(self) -> list[Array]:
         """A few predictors, the most varied first; failing those, the rows' numbers."""
         columns = [self.data[node.param] for node in self.model.predictors if len(node.shape) == 1]

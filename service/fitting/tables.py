@@ -69,13 +69,15 @@ class Table:
     def labels(self, name: str) -> tuple[Array, list[Label]]:
         """Each row's place in the list of distinct labels, which is in order of first appearance; -1 at a gap."""
         cells = self._list(name)
-        distinct: dict[Any, int] = defaultdict(itertools.count().__next__)
-        try:
-            numbers = np.fromiter(map(distinct.__getitem__, cells), int, len(cells))
-        except TypeError:
+        # A label mostly repeats the one above it, and comparing is quicker than hashing.
+        objects = np.fromiter(cells, object, len(cells))
+        changes = np.append(True, objects[1:] != objects[:-1])
+        firsts = objects[changes].tolist()
+        if not {list, dict}.isdisjoint(map(type, firsts)):
             with self._reading(name):
                 _refuse_nested(cells, "label")
-            raise
+        distinct: dict[Any, int] = defaultdict(itertools.count().__next__)
+        numbers = np.fromiter(map(distinct.__getitem__, firsts), int, len(firsts))[changes.cumsum() - 1]
         tidy = {cell: _tidy_label(cell) for cell in distinct}
         spellings = [label for label in dict.fromkeys(tidy.values()) if label is not None]
         if self._texts and all(_NUMERIC_LABEL.fullmatch(str(label)) for label in spellings):
