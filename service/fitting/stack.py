@@ -265,10 +265,21 @@ class _StackedEvaluator(Evaluator):
         self._stack = stack
 
     def routine(self, key: Hashable, outputs: Callable[[], Sequence[Node]]) -> Any:
-        return functools.partial(self._run, key, self.compiled.memo(key, outputs))
+        return _StackedRoutine(self._stack, ("loss", key), self.compiled.memo(key, outputs))
 
-    def _run(self, key: Hashable, outputs: Sequence[Node], x: Array, direction: Array | None = None) -> Array:
-        results = self._stack.evaluate(("loss", key), lambda: outputs, x, direction)
-        width = x.shape[1]
-        pairs = zip(outputs, results, strict=True)
+
+@dataclass
+class _StackedRoutine:
+    """Stands for a `Routine`, where each column of a batch has data of its own."""
+
+    stack: Stack
+    key: Hashable
+    outputs: Sequence[Node]
+
+    def is_native(self, _: int) -> bool:
+        return False
+
+    def __call__(self, x: Array, direction: Array | None = None) -> Array:
+        results, width = self.stack.evaluate(self.key, lambda: self.outputs, x, direction), x.shape[1]
+        pairs = zip(self.outputs, results, strict=True)
         return np.concatenate([np.broadcast_to(a, (*node.shape, width)).reshape(-1, width) for node, a in pairs])
