@@ -187,12 +187,23 @@ class _Walk:
     def peaks(self) -> Array:
         return spectral_peaks(self.stack, self.misfit)
 
+    def peak(self) -> Array:
+        """One of them for each candidate; mostly a strong one."""
+        return np.asarray(self.peaks[(len(self.peaks) * self.rng.random(self.count) ** 2).astype(int), self.fits])
+
     def cycles(self) -> Array:
         """Over all the rows: up to the sampling limit, and often where the misfit has most power."""
         limit = np.maximum(self.stack.observations[self.fits] / 2, 1)
         share = self.rng.random(self.count)
         blind = np.where(self.chance(0.6), 0.1 * (10 * limit) ** share, limit * share)
-        seen = self.peaks[(len(self.peaks) * self.rng.random(self.count) ** 2).astype(int), self.fits]
+        seen = self.peak()
+        if len(self.model.row_angles) > 1:
+            # Sines that multiply, or modulate one another, show as sums and differences of their frequencies.
+            other = self.peak()
+            mixed = np.choose(
+                self.rng.integers(3, size=self.count), [(seen + other) / 2, (seen - other) / 2, seen - other]
+            )
+            seen = np.where(self.chance(0.4), mixed, seen)
         # The square of a sine has twice its frequency.
         seen = (seen + self.rng.normal(0, 0.15, self.count)) * np.where(self.chance(0.2), 0.5, 1)
         return np.where(self.chance(0.5), blind, np.abs(seen))

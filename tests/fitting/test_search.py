@@ -58,6 +58,14 @@ def test_uneven_rows_show_a_period_shorter_than_their_mean_spacing(fit, rng):
     assert fit("y = a*sin(2*pi*t/T + p)", {"t": t, "y": y})["parameters"]["T"] == pytest.approx(0.567, rel=1e-3)
 
 
+def test_beats_are_found_between_the_peaks_of_their_spectrum(fit, rng):
+    """From the peaks alone, half the seeds miss."""
+    t, noise = np.linspace(0, 1, 200), rng.normal(0, 0.02, 200)
+    data = {"t": t, "y": np.cos(120 * t) * np.cos(13 * t) + noise}
+    found = [fit("y = a*cos(w*t)*cos(v*t)", data, seed=seed)["sum_of_squares"] for seed in range(20)]
+    assert sum(value <= noise @ noise for value in found) >= 16
+
+
 def test_the_elements_of_a_vector_are_searched_like_any_parameter(fit):
     answer = fit("y = p[0]*exp(-t/p[1])", {"t": 1e6 * T, "y": 5 * np.exp(-T / 3)}, start={"p": [1, 1]})
     assert answer["parameters"]["p"] == pytest.approx([5, 3e6])
