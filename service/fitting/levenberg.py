@@ -1,12 +1,11 @@
 """Levenberg-Marquardt steps on a batch of fits at once. It only proposes points: the engine's verdict judges them."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from service.arrays import EPSILON, Array
-from service.fitting.projection import Local, linearise, margin, rounding
+from service.fitting.projection import Local, linearise, rounding
 from service.fitting.stack import Stack
 
 FIRST_DAMPING, MIN_DAMPING, MAX_DAMPING = 1e-3, 1e-14, 1e10
@@ -16,10 +15,6 @@ CAUTIOUS_DAMPING, MAX_CHANGE = 3.0, 0.2
 NEGLIGIBLE_DAMPING = 1e-6
 # A run in a race gets this many steps, and goes on while it may come within this fraction of the leader.
 MIN_RACING_STEPS, NEAR = 4, 0.5
-# A rival that fits as well, such as a mirror image, may be slow to descend, but soon comes within this factor.
-FAR = 10
-# Runs that are stopped early have reached one minimum if their values differ by less than this fraction.
-SAME_VALLEY = 1e-3
 # As a tolerance, this leaves a parameter within about 1e-9 of its standard error.
 EXACT = 1e-19
 # On the scale of chi-squared, where a difference of 1 matters.
@@ -33,33 +28,13 @@ class Descended(NamedTuple):
     settled: Array  # came to rest by Newton's steps, unlike a run that is stuck or still on its way
 
 
-@dataclass
-class Races:
-    """Column j competes in race j modulo `count`, and stops once it cannot come near a leader that has settled."""
-
-    count: int
-    # Once this many runs of a race have reached its leader, any with FAR times its value stops.
-    quorum: float = np.inf
-
-    def may_win(self, stack: Stack, runs: Descended, fits: Array, hope: Array | float) -> Array:
-        """For each of `fits`, whose stack this is. `hope` is how far each may still fall."""
-        values, own = runs.value.reshape(-1, self.count), fits % self.count
-        leaders = np.minimum.reduce(values, where=runs.settled.reshape(values.shape), initial=np.inf)[own]
-        hopeful: Array = runs.value[fits] - hope < leaders + NEAR * np.abs(leaders)
-        if self.quorum < np.inf and np.count_nonzero(far := runs.value[fits] > FAR * leaders):
-            hopeful &= ~far | (votes(stack, values[:, own], leaders) < self.quorum)
-        return hopeful
-
-
-def votes(stack: Stack, values: Array, best: Array) -> Array:
-    """How many of each column's values are those of the same minimum as its best."""
-    return np.asarray(np.add.reduce(np.abs(values - best) <= margin(stack, best, SAME_VALLEY)))
-
-
 def descend(
-    stack: Stack, x: Array, steps: int, tolerance: float, damping: float | None = None, races: Races | None = None
+    stack: Stack, x: Array, steps: int, tolerance: float, damping: float | None = None, races: int = 0
 ) -> Descended:
-    """Each fit stops when a step promises less than `tolerance` of its value; for a likelihood, of its rows."""
+    """Each fit stops when a step promises less than `tolerance` of its value; for a likelihood, of its rows.
+
+    With `races`, column j competes in race j modulo that number, and stops once it cannot catch the leader.
+    """
     nonlinear, width, is_squares = np.array(stack.model.nonlinear, int), x.shape[1], bool(stack.model.observed)
     here = linearise(stack, stack.clip(x.copy()))
     result = Descended(here.x.copy(), here.value.copy(), np.full(width, not nonlinear.size))
@@ -81,9 +56,8 @@ def descend(
             going &= ~(settled | (small & (growth > 4)))
             result.settled[fits] = settled if is_squares else settled & _is_regular(stack, here, noise)
         result.value[fits] = here.value
-        if races and np.count_nonzero(result.settled):
-            hope = np.fmax(promised, gain) * (steps - taken) if taken >= MIN_RACING_STEPS else np.inf
-            going &= races.may_win(stack, result, fits, hope)
+        if races and taken >= MIN_RACING_STEPS and np.count_nonzero(result.settled):
+            going &= _may_win(here.value, np.fmax(promised, gain) * (steps - taken), fits % races, result, races)
         (kept,) = going.nonzero()
         if len(kept) < len(fits):
             result.x[:, fits] = here.x
@@ -104,6 +78,12 @@ def descend(
         here = there
     result.x[:, fits], result.value[fits] = here.x, here.value
     return result
+
+
+def _may_win(values: Array, hope: Array, race: Array, finished: Descended, races: int) -> Array:
+    """Whether each could, at its present pace, come near a run that has settled."""
+    leaders = np.where(finished.settled, finished.value, np.inf).reshape(-1, races).min(axis=0)[race]
+    return np.asarray(values - hope < leaders + NEAR * np.abs(leaders))
 
 
 def _is_regular(stack: Stack, here: Local, noise: Array) -> Array:

@@ -30,11 +30,7 @@ def pays(model: Model, planned: int) -> bool:
 class Kernels:
     """Of one stack, and of the parts that are taken from it."""
 
-    def __init__(
-        self,
-        model: Model,
-        data: Mapping[str, Array],
-    ):
+    def __init__(self, model: Model, data: Mapping[str, Array]):
         self._model, self._data = model, data
         self._compiled = model.compile(model.residual, model.parameters, {})
         self._stacked = tuple([node for node in self._compiled.data if data[node.param].shape[-1] > 1])
@@ -46,7 +42,7 @@ class Kernels:
         return [np.ascontiguousarray(array.reshape(-1, array.shape[-1]).T) for array in arrays]
 
     def run(self, key: Hashable, outputs: Sequence[Node], x: Array, own: list[Array]) -> Array | None:
-        """The outputs as (output, fit, row); None if they have no machine code."""
+        """As (output, fit, row); None if there is no machine code for them. `own` is from `own_data`."""
         if key not in self._calls:
             made = self._compiled.memo((key, self._stacked), self._build, outputs)
             fixed = [self._data[node.param][..., 0] for node in self._compiled.data]
@@ -63,6 +59,5 @@ class Kernels:
     def _build(self, outputs: Sequence[Node]) -> kernel.Kernel | None:
         lowered = [node.graph.lower(broadcast(node, (self._model.rows,))) for node in outputs]
         inputs = [Port(nodes, moving=True) for nodes in (self._model.parameters, *[[node] for node in self._stacked])]
-        return kernel.build(
-            self._compiled, inputs, [Port([node], moving=True) for node in lowered], schedule(lowered), in_lanes=False
-        )
+        results = [Port([node], moving=True) for node in lowered]
+        return kernel.build(self._compiled, inputs, results, schedule(lowered), in_lanes=False)

@@ -11,7 +11,7 @@ import numpy as np
 from service.arrays import Array
 from service.fitting import covariance, residuals
 from service.fitting.draws import draw
-from service.fitting.levenberg import NEAR, NEGLIGIBLE_DAMPING, RUNAWAY, SAME_VALLEY, Descended, Races, descend, votes
+from service.fitting.levenberg import NEGLIGIBLE_DAMPING, RUNAWAY, Descended, descend
 from service.fitting.model import Model
 from service.fitting.projection import margin, project
 from service.fitting.stack import Stack
@@ -32,12 +32,16 @@ SHORT_STEPS, LONG_STEPS, MAX_ROUNDS = 10, 50, 24
 RESTART = 3
 # Values that differ by less than this fraction belong to one minimum.
 SAME_VALUE = 1e-6
+# The same for descents that were stopped early.
+SAME_VALLEY = 1e-3
 # Residuals whose serial correlation is this many standard deviations above noise hint at a better fit.
 SUSPICIOUS = 1.5
-# So many descents at one minimum show that it is easy to reach. A larger model than this always gets full rounds.
-MIN_VOTES, MAX_EASY_SIZE = 3, 4
+# So many descents at one minimum show that it is easy to reach.
+MIN_VOTES = 3
+# Of these sizes, a model needs no second round if the first leaves no doubt, and no rival within this factor.
+EASY_SIZES, FAR = (3, 4), 10
 # A parameter is well determined if it lies this many standard errors from 0.
-SHARP = 3
+SHARP = 20
 
 
 @dataclass
@@ -85,19 +89,19 @@ def search(stack: Stack, pool: Pool, start: Array, rng: np.random.Generator) -> 
         # A likelihood's Hessian costs more than a Jacobian.
         work = model.work * len(fits) * (1 if model.observed else 2)
         most = CANDIDATES if number else min(CANDIDATES, FIRST_CANDIDATES * _size(model))
-        count, quorum = min(max(ROUND_WORK // work, MIN_CANDIDATES), most), np.inf if number else _quorum(model)
+        count = min(max(ROUND_WORK // work, MIN_CANDIDATES), most)
         width = max(1, BLOCK_SIZE // (count * (model.rows * len(model.columns) + len(model.nodes))))
         for block in [fits[first : first + width] for first in range(0, len(fits), width)]:
             active, before = stack.take(block), pool.value[0, block]
             candidates = _candidates(
                 active, pool, block, start, count, rng, number, idle[block] % RESTART == RESTART - 1
             )
-            agreeing = _descend_best(active, pool, block, candidates, rng, quorum)
+            votes = _descend_best(active, pool, block, candidates, rng)
             values = pool.value[0, block]
             improved = number > 0 and values < before - margin(active, values, SAME_VALLEY)
             improved &= pool.settled[0, block] | bool(model.observed)
             idle[block] = np.where(improved, 0, idle[block] + 1)
-            going[block] = _goes_on(active, pool, block, idle[block], agreeing, quorum)
+            going[block] = idle[block] < _patience(active, pool, block, votes, is_first=not number)
         (fits,) = going.nonzero()
         spent += work * count
         if not fits.size or spent > TOTAL_WORK:
@@ -111,28 +115,25 @@ def _size(model: Model) -> int:
 
 def expected_points(model: Model) -> int:
     """About how many a search evaluates for each fit."""
-    return _size(model) * (FIRST_CANDIDATES if _size(model) <= MAX_EASY_SIZE else CANDIDATES)
+    return _size(model) * (FIRST_CANDIDATES if _size(model) <= max(EASY_SIZES) else CANDIDATES)
 
 
-def _quorum(model: Model) -> float:
-    """How many descents must agree to cut the first round short. Constraints need the other minima as starts."""
-    is_easy = model.observed and not model.relations and _size(model) <= MAX_EASY_SIZE
-    return max(MIN_VOTES, _size(model) + 1) if is_easy else np.inf
-
-
-def _goes_on(stack: Stack, pool: Pool, fits: Array, idle: Array, agreeing: Array, quorum: float) -> Array:
-    """Which searches need another round, after `idle` with no gain. One that was cut short must leave no doubt."""
-    x, size, doubtful = pool.x[:, 0, fits], _size(stack.model), ~pool.settled[0, fits]
-    if stack.model.observed:
+def _patience(stack: Stack, pool: Pool, fits: Array, votes: Array, is_first: bool) -> Array:
+    """After how many rounds with no gain each search ends."""
+    model, size = stack.model, _size(stack.model)
+    x, doubtful = pool.x[:, 0, fits], ~pool.settled[0, fits]
+    if model.observed:
         found = stack.residuals(x)
         like_noise = residuals.serial_correlation(stack, found)[1] < SUSPICIOUS
         doubtful |= ~(like_noise & residuals.explains_half(stack, found))
     # Where many descents agree, there is little left to find.
-    patience = np.where(doubtful, 1 + size, max(1, size - 1)) + (agreeing < MIN_VOTES) * (1 + doubtful)
-    if not (cut_short := agreeing >= quorum).any():
-        return np.asarray(idle < patience)
-    has_rival = pool.value[1, fits] < (1 + NEAR) * pool.value[0, fits]
-    return np.asarray(np.where(cut_short, doubtful | has_rival | ~_is_sharp(stack, x), idle < patience))
+    patience: Array = np.where(doubtful, 1 + size, max(1, size - 1)) + (votes < MIN_VOTES) * (1 + doubtful)
+    # With constraints it goes on, since they need the other minima as starts.
+    if is_first and model.observed and not model.relations and size in EASY_SIZES:
+        is_alone = pool.value[1, fits] > FAR * pool.value[0, fits]
+        if (easy := ~doubtful & is_alone & (votes > size)).any():
+            patience[easy & _is_sharp(stack, x)] = 1
+    return patience
 
 
 def _is_sharp(stack: Stack, x: Array) -> Array:
@@ -199,7 +200,7 @@ def _redrawn(stack: Stack, count: int, rng: np.random.Generator) -> Array:
     return redrawn
 
 
-def _descend_best(stack: Stack, pool: Pool, fits: Array, x: Array, rng: np.random.Generator, quorum: float) -> Array:
+def _descend_best(stack: Stack, pool: Pool, fits: Array, x: Array, rng: np.random.Generator) -> Array:
     """Returns how many descents reached each fit's best value."""
     size, count, width = x.shape
     columns = np.arange(width)
@@ -218,13 +219,13 @@ def _descend_best(stack: Stack, pool: Pool, fits: Array, x: Array, rng: np.rando
     starts = points[:, (chosen * width + columns).ravel()]
     # A likelihood's lowest values may be those of runs with no end, so none is dropped half way.
     steps, tolerance = (SHORT_STEPS, 1e-5) if is_squares else (LONG_STEPS, 1e-9)
-    found = descend(repeated(len(chosen)), starts, steps, tolerance, races=Races(width, quorum) if is_squares else None)
+    found = descend(repeated(len(chosen)), starts, steps, tolerance, races=width * is_squares)
     values = found.value.reshape(-1, width)
     if is_squares:
         chosen = _distinct(stack, values, SAME_VALLEY)[: max(descents // 6, 2)]
         starts = found.x[:, (chosen * width + columns).ravel()]
-        agreed = (votes(stack, values, values.min(axis=0)) >= quorum).all()
-        races = Races(width, 1 if agreed else np.inf)
-        found = descend(repeated(len(chosen)), starts, LONG_STEPS, 1e-9, NEGLIGIBLE_DAMPING, races)
+        found = descend(repeated(len(chosen)), starts, LONG_STEPS, 1e-9, NEGLIGIBLE_DAMPING, races=width)
     pool.add(stack, fits, found)
-    return votes(stack, values, pool.value[0, fits])
+    best = pool.value[0, fits]
+    votes: Array = (np.abs(values - best) <= margin(stack, best, SAME_VALLEY)).sum(axis=0)
+    return votes

@@ -167,7 +167,7 @@ class Stack:
         outputs = self.model.linear_part if linear else self.model.nonlinear_part
         if self._kernels and (found := self._kernels.run(linear, outputs, x, self._own_data)) is not None:
             return found
-        return _pack_by_fit(self.evaluate(linear, lambda: outputs, x), x.shape[1], self.model.rows)
+        return _pack_by_fit(self.evaluate(("part", linear), lambda: outputs, x), x.shape[1], self.model.rows)
 
     @functools.cached_property
     def _kernels(self) -> native.Kernels | None:

@@ -103,20 +103,13 @@ def test_a_maximum_does_not_pass_though_gauss_and_newtons_curvature_is_positive(
     assert abs(answer["parameters"]["a"]) == pytest.approx(0.5**0.5)
 
 
-@pytest.mark.parametrize(("noise", "is_easy"), [(1e-4, True), (0.06, False)])
-def test_a_search_ends_after_one_round_only_if_the_fit_is_well_determined(fit, rng, monkeypatch, noise, is_easy):
-    def model(t, a, k, b, m):
-        return a * np.exp(-k * t) + b * np.exp(-m * t)
+@pytest.mark.parametrize(("noise", "is_easy"), [(1e-4, True), (0.01, False)])
+def test_three_parameters_skip_a_second_round_only_if_they_are_well_determined(fit, rng, monkeypatch, noise, is_easy):
+    def model(t, a, c, b, g):
+        return a / (1 + (t / c) ** b) ** g
 
-    rounds, y = spy(monkeypatch, search, "_descend_best"), model(T, 1, 0.3, 1, 1) + rng.normal(0, noise, len(T))
-    answer = fit("y = a*exp(-k*t) + b*exp(-m*t)", {"t": T, "y": y})
-    misfit = model(T, *optimize.curve_fit(model, T, y, [1, 0.3, 1, 1], maxfev=10_000)[0]) - y
+    rounds, y = spy(monkeypatch, search, "_descend_best"), model(T, 1, 3, 2, 0.7) + rng.normal(0, noise, len(T))
+    answer = fit("y = a/(1 + (t/c)^b)^g", {"t": T, "y": y})
+    misfit = model(T, *optimize.curve_fit(model, T, y, [1, 3, 2, 0.7])[0]) - y
     assert answer["sum_of_squares"] <= misfit @ misfit * (1 + 1e-6)
     assert (len(rounds) == 1) == is_easy
-
-
-def test_three_nonlinear_parameters_may_need_only_one_round(fit, rng, monkeypatch):
-    rounds, y = spy(monkeypatch, search, "_descend_best"), 1 / (1 + (T / 3) ** 2) ** 0.7 + rng.normal(0, 1e-3, len(T))
-    found = fit("y = a/(1 + (t/c)^b)^g", {"t": T, "y": y})["parameters"]
-    assert found == pytest.approx({"a": 1, "c": 3, "b": 2, "g": 0.7}, rel=0.02)
-    assert len(rounds) == 1
