@@ -22,8 +22,8 @@ from service.verdict.trace import HEAD, TAIL_POINTS
 BLOCK_SIZE, BLOCK_SECONDS = 150_000, 0.01
 # The first block is no larger than these; later ones grow as the clock allows.
 FIRST_BLOCK_WORK, FIRST_BLOCK_STEPS, MAX_GROWTH = 1_000_000, 128, 16
-# Skipping steps saves more than the extra block costs, if they hold this many numbers of x.
-MIN_SKIPPED = 20_000
+# Skipping steps saves more than the extra block costs, if they hold this many numbers of x. Their values are kept.
+MIN_SKIPPED, MAX_SKIPPED_VALUES = 20_000, 600_000
 
 
 class FixedStep:
@@ -126,7 +126,7 @@ class FixedStep:
         unwanted = min(-position % self.wanted_every, self.steps + 1 - TAIL_POINTS - position)
         if position < self.next_skip or unwanted * self.starts.size < MIN_SKIPPED:
             return 0
-        return min(unwanted, self.count, max(1, BLOCK_SIZE // len(self.failed)))
+        return min(unwanted, self.count, max(1, MAX_SKIPPED_VALUES // len(self.failed)))
 
     def _block_length(self) -> int:
         """A block ends where a skip can begin."""

@@ -18,6 +18,8 @@ from service.verdict import optimality, probes, subdifferential
 
 # Past this many rows a trail is thinned, and past this many variables a row holds only the largest.
 MAX_TRAIL = 1000
+# From this many element-operations on, a routine for the gradient alone repays its making.
+COSTLY_JACOBIAN = 800_000
 
 
 class Trail:
@@ -133,7 +135,7 @@ class Evidence:
         """For more gradients: the point's own routine where that is quick, which spares compiling another."""
         plain, order = self.problem.objective.plain, self.point.order
         quick = plain.writes_jacobian if order is Order.GAUSS_NEWTON else plain.writes_hessian
-        return order if quick else Order.GRADIENT
+        return order if quick and plain.work < COSTLY_JACOBIAN else Order.GRADIENT
 
     def _gradients(self, points: Array) -> Array:
         objective, order = self.problem.objective, self.quickest_order
