@@ -1,1 +1,1 @@
-"""Graph to machine code, for loops that are long enough to repay compiling."""
+"""Graph to machine code, for loops that are long enough to repay making it."""
