@@ -87,9 +87,10 @@ def _read_settings(request: DescentRequest, optimizer: str, positions: list[int]
     # Most runs of a sweep give only a rate.
     for column, position in enumerate(positions):
         if runs[position].options or not rule:
-            for name, value in _given(runs[position]).items():
-                if name not in columns:
-                    raise _not_taken({name}, optimizer, f"/runs/{position}")
+            own = _given(runs[position])
+            if unknown := own.keys() - columns.keys():
+                raise _not_taken(unknown, optimizer, f"/runs/{position}")
+            for name, value in own.items():
                 columns[name][column] = value
     return columns
 

@@ -11,7 +11,7 @@ from service.formula.graph import Node
 from service.kernels.assembler import Operands, Program
 from service.kernels.compiled import BYTES_PER_CALL, Compiled
 from service.kernels.fusion import LONG_ARRAY, Batch, Varies, schedule
-from service.kernels.native import kernel
+from service.kernels.native import costs, kernel
 from service.kernels.native.lowering import Port
 from service.kernels.plan import Plan, Slots
 from service.kernels.scalars import ScalarProgram, as_one_program
@@ -66,7 +66,7 @@ class Routine:
         (count,) = batch_shape
         enforce("max_working_size", self.size * count, "/function", "Send fewer points, or smaller arrays.")
         out = np.empty((self.size, count))
-        if count >= kernel.MIN_LANES and self._run_natively(x, direction, out):
+        if count >= costs.MIN_LANES and self._run_natively(x, direction, out):
             return out
         if count > 1:
             batch = Batch.SHORT if count < LONG_ARRAY else Batch.LONG
@@ -103,7 +103,7 @@ class Routine:
             return False
         cost = self._cost()
         # A batch goes in vector lanes, unless each point's own arrays fill those.
-        in_lanes = count > 1 and cost.widest <= kernel.MAX_LANE_ARRAY
+        in_lanes = count > 1 and cost.widest <= costs.MAX_LANE_ARRAY
         # For many directions at one point, a plan makes the point's own matrix products only once.
         if count > 1 and not in_lanes and x.ndim == 1 and cost.products:
             return False
@@ -128,14 +128,14 @@ class Routine:
         cost = self._cost()
         calls = 1 if self._compiled.all_scalars else self.expected_calls
         # A plan also copies its results into one vector; but it multiplies a matrix with all the points at once.
-        saved = (cost.elements + self.size) * kernel.SAVED_SECONDS - (count > 1) * cost.products * REREADING_SECONDS
+        saved = (cost.elements + self.size) * costs.SAVED_SECONDS - (count > 1) * cost.products * REREADING_SECONDS
         return saved * count * calls >= (1 - PLAN_SHARE) * cost.build_seconds and cost.fits
 
-    def _cost(self) -> kernel.Cost:
+    def _cost(self) -> costs.Cost:
         return self._compiled.memo((self._key, "cost"), self._estimate)
 
-    def _estimate(self) -> kernel.Cost:
-        return kernel.estimate(self._schedule()[1], len(self._outputs), self._compiled.data)
+    def _estimate(self) -> costs.Cost:
+        return costs.estimate(self._schedule()[1], len(self._outputs), self._compiled.data)
 
     def _compile_kernel(self, point_rank: int, direction_rank: int = 0) -> kernel.Kernel | None:
         compiled, batched = self._compiled, 2 in (point_rank, direction_rank)

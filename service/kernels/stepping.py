@@ -57,9 +57,9 @@ class Stepper:
     training: Training
     step: int  # of the state, counted from the start of the first request
 
-    def affordable_steps(self, seconds: float) -> int:
-        """How many surely take no longer than this; 0 if only the clock can tell."""
-        return 0
+    def has_kernel(self) -> bool:
+        """Whether machine code takes its steps, on all the data."""
+        return False
 
     def take(self, count: int) -> Block:
         """The present point and those that follow it, `count` in all."""

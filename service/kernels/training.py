@@ -20,6 +20,14 @@ PAGE = 512
 MAX_GATHERED = 100_000
 
 
+class BadRateError(RequestError):
+    def __init__(self, step: int, rate: float, pointer: str):
+        found = "undefined" if np.isnan(rate) else f"{rate:g}"
+        detail = f"The rate is {found} at step {step:,}. It must be finite and 0 or more; step counts from 0."
+        super().__init__("bad_rate", detail, pointer)
+        self.step = step
+
+
 class RateSchedule:
     def __init__(self, evaluator: Evaluator, steps: range, pointer: str):
         """Its formula is the rate, and its variable the step. A sample of `steps` is checked now, and each in time."""
@@ -28,26 +36,23 @@ class RateSchedule:
         self._steps = steps
         self._pointer = pointer
         if steps:
-            self._checked(np.linspace(steps[0], steps[-1], min(len(steps), PAGE)).round())
+            sample = np.linspace(steps[0], steps[-1], min(len(steps), PAGE)).round()
+            self._checked(sample, evaluator.value(sample[None]))
         self._page, self._rates = -1, np.empty(0)
 
     def rates(self, first: int, count: int) -> Array:
         pages = [self._read(page) for page in range(first // PAGE, (first + count - 1) // PAGE + 1)]
-        return np.concatenate(pages)[first % PAGE :][:count]
+        return self._checked(np.arange(first, first + count), np.concatenate(pages)[first % PAGE :][:count])
 
     def _read(self, page: int) -> Array:
         if page != self._page:
-            self._page, self._rates = page, self._checked(page * PAGE + np.arange(float(PAGE)))
+            self._page, self._rates = page, self.evaluator.value(page * PAGE + np.arange(float(PAGE))[None])
         return self._rates
 
-    def _checked(self, steps: Array) -> Array:
-        rates = self.evaluator.value(steps[None])
-        bad = ~((rates >= 0) & (rates < np.inf)) & (steps >= self._steps.start) & (steps < self._steps.stop)
+    def _checked(self, steps: Array, rates: Array) -> Array:
+        bad = ~((rates >= 0) & (rates < np.inf)) & (steps < self._steps.stop)
         if bad.any():
-            step, rate = int(steps[bad][0]), rates[bad][0]
-            found = "undefined" if np.isnan(rate) else f"{rate:g}"
-            detail = f"The rate is {found} at step {step:,}. It must be finite and 0 or more; step counts from 0."
-            raise RequestError("bad_rate", detail, self._pointer)
+            raise BadRateError(int(steps[bad][0]), rates[bad][0], self._pointer)
         return rates
 
 

@@ -12,7 +12,7 @@ from service.kernels.derivatives import Derivatives
 from service.kernels.evaluator import DEFAULT_CALLS
 from service.kernels.native.steps import NativeStepper
 from service.kernels.stepping import Block, Rule, Settings, Stepper
-from service.kernels.training import NO_TRAINING, Training
+from service.kernels.training import NO_TRAINING, BadRateError, Training
 from service.problem.bounds import Bounds
 from service.problem.problem import Problem
 from service.tolerances import HUGE, RESOLUTION
@@ -20,8 +20,8 @@ from service.verdict.trace import HEAD, TAIL_POINTS
 
 # A block holds at most this many numbers of x. It takes about this long, since one that time cuts short is lost.
 BLOCK_SIZE, BLOCK_SECONDS = 150_000, 0.01
-# The first block is no larger than these; later ones grow as the clock allows.
-FIRST_BLOCK_WORK, FIRST_BLOCK_STEPS, MAX_GROWTH = 1_000_000, 128, 16
+# The first block is no larger than these; later ones grow as the clock allows, more slowly if runs may stop early.
+FIRST_BLOCK_WORK, FIRST_BLOCK_STEPS, MAX_GROWTH, EARLY_GROWTH = 1_000_000, 128, 128, 16
 # Skipping steps saves more than the extra block costs, if they hold this many numbers of x. Their values are kept.
 MIN_SKIPPED, MAX_SKIPPED_VALUES = 20_000, 600_000
 
@@ -43,7 +43,7 @@ class FixedStep:
     ):
         """Blocks hold the first steps, the last, and each multiple of `wanted_every`. Others may be left out.
 
-        If the runs `may_stop_early`, at any step, then all steps are kept, and the first blocks are short.
+        If the runs `may_stop_early`, at any step, then all steps are kept, and blocks grow slowly.
         """
         objective, bounds, (n, runs) = problem.objective, problem.bounds, starts.shape
         self.objective = objective
@@ -51,7 +51,7 @@ class FixedStep:
         self.starts = starts
         self.steps = steps
         self.wanted_every = 1 if may_stop_early else wanted_every or steps + 1
-        self.may_stop_early = may_stop_early
+        self.max_growth = EARLY_GROWTH if may_stop_early else MAX_GROWTH
         self.position = 0  # the step at which the stepper stands
         self.next_skip = HEAD
         self.failed = np.zeros(runs, bool)
@@ -70,8 +70,7 @@ class FixedStep:
         # A kernel that will take the steps spares making a routine for the start. If time is up, the routine is sooner.
         with contextlib.suppress(budget.OutOfTimeError), budget.overtime(0):
             budget.check()
-            if affordable := self.stepper.affordable_steps(BLOCK_SECONDS / 2):
-                self.count = self.count if self.may_stop_early else max(self.count, affordable)
+            if self.stepper.has_kernel():
                 block = dataclasses.replace(self.stepper).take(1)
                 if np.isfinite(block.values.sum() + block.gradients.sum()):
                     return block
@@ -79,17 +78,25 @@ class FixedStep:
         return Block(starts[None], values[None], gradients[None], self.stepper.state[None, len(starts) :])
 
     def advance(self, most: int) -> tuple[int, Block]:
-        began, before = perf_counter(), self.position
-        block = self._after_skip(most) or self._guarded(self.stepper.take(min(most, self._block_length())))
+        stepper, began = self.stepper, perf_counter()
+        state, step, before = stepper.state, stepper.step, self.position
+        try:
+            block = self._after_skip(most) or self._guarded(stepper.take(min(most, self._block_length())))
+        except BadRateError as error:
+            # It is a fault only if the runs get that far.
+            if error.step == step:
+                raise
+            stepper.state, stepper.step, self.position = state, step, before
+            return self.advance(error.step - step)
         first = self.position
         self.position += len(block.values)
-        growth = BLOCK_SECONDS / max(2 * (perf_counter() - began), BLOCK_SECONDS / MAX_GROWTH)
+        growth = BLOCK_SECONDS / max(2 * (perf_counter() - began), BLOCK_SECONDS / self.max_growth)
         self.count = max(self.count, int((self.position - before) * growth))
         return first, block
 
     def _after_skip(self, most: int) -> Block | None:
         """Let steps go by unrecorded. None do if a run fails among them, since its last step must be found."""
-        stepper, count = self.stepper, self._skippable(self.position)
+        stepper, count = self.stepper, min(self._skippable(self.position), most - 1)
         if not count:
             return None
         before = stepper.state, stepper.step, self.position

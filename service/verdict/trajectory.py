@@ -30,8 +30,9 @@ def describe(problem: Problem, trace: Trace, runs: Array) -> list[Ending]:
     moves = np.diff(trace.tail_x[..., runs], axis=0)
     rounding = RESOLUTION * np.abs(last)
     rises = values[1:] > values[:-1] + rounding
+    steepening = ~rises[-1] & (norms[-1] >= (1 - RESOLUTION) * norms[-2])
     signs = {
-        Ending.UNBOUNDED: _falls_for_ever(problem, trace, runs, moves[-1], ~rises[-1] & (norms[-1] >= norms[-2])),
+        Ending.UNBOUNDED: _falls_for_ever(problem, trace, runs, moves[-1], steepening),
         Ending.CRAWLING: _has_barely_moved(problem, trace, runs),
         Ending.CLIMBED: last > first + rounding,
         Ending.ON_THE_WAY: np.ones(len(runs), bool),

@@ -220,7 +220,7 @@ def test_blocks_and_skips_do_not_change_a_bit(service, monkeypatch, eager, seed)
     monkeypatch.setattr(fixed_step, "MIN_SKIPPED", math.inf)
     monkeypatch.setattr(fixed_step, "FIRST_BLOCK_STEPS", 7)
     monkeypatch.setattr(fixed_step, "MAX_GROWTH", 1)
-    monkeypatch.setattr(steps.NativeStepper, "affordable_steps", Stepper.affordable_steps)
+    monkeypatch.setattr(fixed_step, "EARLY_GROWTH", 1)
     assert service.ask("/descent", **request) == skipping
 
 
@@ -294,6 +294,12 @@ def test_short_arrays_take_the_fast_path_to_the_same_points(service):
     text, start = "sum((A @ w - 1)^2) + mean(w[::-1]*b) + b^2", {"w": [1, 2], "b": 1}
     short, long = (service.descent(text, start, step_num=steps, **request)["history"] for steps in (30, 300))
     np.testing.assert_allclose(long["x"]["w"][:31], short["x"]["w"], rtol=1e-12)
+
+
+def test_runs_up_a_cone_all_diverge_though_their_slopes_differ_by_rounding(service):
+    runs = [{"lr": rate} for rate in np.geomspace(1e-3, 1, 200).tolist()]
+    answer = service.descent("hypot(x, y)", [0.3, 1.1], maximize=True, runs=runs, step_num=61, history_every=0)
+    assert {run["status"] for run in answer["runs"]} == {"diverged"}
 
 
 def test_a_new_rule_needs_only_its_arithmetic(service, monkeypatch):

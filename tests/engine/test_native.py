@@ -1,9 +1,11 @@
 """Machine code against numexpr: every operation, array formulas with their derivatives, and other processors."""
 
+import ctypes
 import dataclasses
 import gc
 import itertools
 import math
+import mmap
 import platform
 import random
 import subprocess
@@ -20,7 +22,7 @@ from service.formula.operations import OPERATIONS
 from service.formula.texts import Text
 from service.kernels import evaluator as evaluators
 from service.kernels.compiled import Cache
-from service.kernels.native import kernel, machine
+from service.kernels.native import costs, kernel, machine
 from service.kernels.native.threaded import ThreadedCode, ThreadedWriter
 from service.kernels.objective import Objective
 from service.settings import SETTINGS
@@ -56,8 +58,8 @@ def both(monkeypatch):
     """
     runs, run = [], kernel.Call._run
     monkeypatch.setattr(kernel.Call, "_run", lambda self, *given: (run(self, *given), runs.append(type(self._code))))
-    monkeypatch.setattr(kernel, "SAVED_SECONDS", 1e9)
-    monkeypatch.setattr(kernel, "COMPILE_SECONDS", 1e9)
+    monkeypatch.setattr(costs, "SAVED_SECONDS", 1e9)
+    monkeypatch.setattr(costs, "COMPILE_SECONDS", 1e9)
     monkeypatch.setattr(evaluators, "MAX_LANES", 0)
 
     def evaluate(text, point, data, ask, host=HOST, compiles=True):
@@ -206,7 +208,7 @@ def test_short_slices_give_the_same_bits(both, monkeypatch):
 
 @pytest.mark.parametrize(
     "text",
-    [" + ".join(f"sum(sin({k}.5*v))" for k in range(kernel.MAX_OPERATIONS // 3)), "sum(voigt(v, 1, 2))"],
+    [" + ".join(f"sum(sin({k}.5*v))" for k in range(costs.MAX_OPERATIONS // 3)), "sum(voigt(v, 1, 2))"],
     ids=["too long", "no machine code"],
 )
 def test_other_formulas_stay_with_numexpr(both, text):
@@ -264,6 +266,21 @@ def test_an_array_that_does_not_fit_never_reaches_the_code(both):
         both("sum(v)", {"v": np.ones(9)}, {}, lambda objective: objective.value(np.ones(8)))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it calls mprotect")
+@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("length", [3, 13, 259])
+def test_no_kernel_reads_past_its_array(both, host, length):
+    """The array ends where a page begins that cannot be read, so a fault here ends the tests."""
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE))
+    guard = pages[len(pages) // 2 :]
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    v = pages[: len(pages) // 2][-length:]
+    v[:] = np.arange(length)
+    for text in "v[0] + where(v[1] > 0, v[-1], 2)", "sum(where(v > 1, v, 2)) + max(v[::-2])":
+        got, expected = both(text, {"v": v}, {}, lambda objective: objective.value(v), HOSTS[host])
+        assert got == expected
+
+
 def test_the_first_kernel_of_a_process_finds_the_c_library():
     code = "from service.kernels.native import machine; machine.host(); assert machine.symbol('sin')"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
@@ -271,12 +288,12 @@ def test_the_first_kernel_of_a_process_finds_the_c_library():
 
 def test_a_long_run_is_compiled_on_its_way_and_keeps_its_bits(service, codes, monkeypatch):
     request = {"function": "x^2 + sin(y)", "init_x": [1, 2], "optimizer": "adam", "step_num": 3000, "tolerance": 1e-9}
-    monkeypatch.setattr(kernel, "COMPILE_SECONDS", 1e9)
+    monkeypatch.setattr(costs, "COMPILE_SECONDS", 1e9)
     threaded = service.ask("/descent", **request)
     assert [type(code()) for code in codes] == [ThreadedCode]
     monkeypatch.setattr(binding, "CACHE", Cache(2**25))
-    monkeypatch.setattr(kernel, "COMPILE_SECONDS", 0)
-    monkeypatch.setattr(kernel, "COMPILE_OPERATION_SECONDS", 0)
+    monkeypatch.setattr(costs, "COMPILE_SECONDS", 0)
+    monkeypatch.setattr(costs, "COMPILE_OPERATION_SECONDS", 0)
     assert service.ask("/descent", **request) == threaded
     assert isinstance(codes[-1](), machine.Code)
 

@@ -236,3 +236,12 @@ def test_a_network_follows_backpropagation_step_for_step(service, back_end):
 def test_the_verdict_on_a_network_in_training_needs_no_curvature(service, monkeypatch, settings):
     monkeypatch.delattr(Objective, "hessian_product")
     assert service.descent(**network(2000)[2], **settings, history_every=0)["status"] == "max_steps"
+
+
+@pytest.mark.parametrize("history_every", [0, None])
+def test_a_bad_rate_counts_only_if_the_run_gets_to_it(service, history_every):
+    request = {"init_x": 1, "step_num": 1_000_000, "history_every": history_every}
+    overflowing = service.ask("/descent", "x^2", lr="where(step == 601, -1, 1.5)", **request)
+    assert (overflowing["status"], overflowing["steps"]) == ("diverged", 511)
+    refusal = service.refusal("/descent", "x^2", lr="where(step == 25001, -1, 1e-6)", **request)
+    assert (refusal["code"], "step 25,001" in refusal["detail"]) == ("bad_rate", True)

@@ -29,9 +29,10 @@ class Frame(Writer):
 
     def __init__(self, host: machine.Host):
         super().__init__(host)
-        self.slots = 0  # of its instruction, as far as they have been named
+        self.slots = 0
 
     def slot(self, position: int) -> str:
+        """The next instruction is taken to follow the last slot that a handler names."""
         self.slots = max(self.slots, position + 1)
         return self.argument(1 + position, "ptr")
 

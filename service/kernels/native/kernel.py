@@ -1,50 +1,35 @@
-"""A compiled graph, what it costs to make and to run, and the checked call into it."""
+"""A graph as machine code, and the checked call into it."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import NamedTuple
 
 import numpy as np
 
 from service import budget
 from service.arrays import Array
 from service.formula.graph import Node
-from service.formula.operations import OPERATIONS
 from service.kernels.assembler import Operands
 from service.kernels.compiled import BYTES_PER_CALL, Compiled
 from service.kernels.fusion import Batch, Varies, schedule
-from service.kernels.native import machine
-from service.kernels.native.library import C_FUNCTIONS, UnsupportedError
-from service.kernels.native.loops import REDUCTIONS, VIEWS, simplify
+from service.kernels.native import costs, machine
+from service.kernels.native.library import UnsupportedError
+from service.kernels.native.loops import Program, simplify
 from service.kernels.native.lowering import LANES, MIN_VECTOR_LENGTH, PORT_ENTRIES, REPEATS, Lowering, Port
 from service.kernels.native.threaded import BLOCK, ThreadedWriter, aligned
-from service.kernels.native.writer import INLINE, Writer
+from service.kernels.native.writer import Writer
 from service.kernels.plan import Plan
 
-# Neither compiling nor one repeat can be interrupted. These keep each under about half a second at worst.
-MAX_OPERATIONS, MAX_INSTRUCTIONS = 2000, 15_000
-MAX_SECONDS = 0.01
+# Compiling cannot be interrupted, so a longer kernel stays threaded.
+MAX_INSTRUCTIONS = 15_000
 MAX_SCRATCH_SIZE = 8_000_000
 # A kernel returns about this often, for the deadline and for progress.
 SLICE_SECONDS = 0.005
-# Measured inside a request: making a kernel as threaded code, and compiling it; once, and for each operation.
-BUILD_SECONDS, BUILD_OPERATION_SECONDS = 3.5e-4, 8e-6
-COMPILE_SECONDS, COMPILE_OPERATION_SECONDS = 1.5e-3, 3e-5
 # The share of threaded code's time that compiling saves, one number at a time and in vectors.
 SCALAR_SAVING, VECTOR_SAVING = 0.6, 0.25
 # A kernel's pace is known once it has run for this share of the time that would repay compiling.
 PACE_SHARE = 0.1
-# Measured, for one number in a vector: arithmetic, a function of the C library, any other, and a term of a product.
-ARITHMETIC_SECONDS, FUNCTION_SECONDS, SPECIAL_SECONDS, PRODUCT_SECONDS = 1e-10, 1.5e-9, 5e-8, 5e-11
-# What an operation costs however few its numbers are.
-INSTRUCTION_SECONDS = 1e-9
-# What machine code saves over numexpr on an element-wise result, and how many of those a function counts as.
-SAVED_SECONDS, FUNCTION_ELEMENTS = 4e-10, 5
-# A narrower batch would leave most lanes idle.
-MIN_LANES = 4
-# Longer arrays fill the vectors by themselves, and several points of them would not fit the processor's cache.
-MAX_LANE_ARRAY = 256
 # In lanes each array is held for a whole block, so long arrays get shorter blocks, down to this.
 MIN_BLOCK = 32
 # An engine with its pages of code and constants, and an instruction with the part of the graph that is kept for it.
@@ -54,43 +39,26 @@ BYTES_PER_KERNEL, BYTES_PER_INSTRUCTION = 40_000, 120
 Code = Callable[[Array], None]
 
 
-class Cost(NamedTuple):
-    """Estimates from shapes alone, so that a request always takes the same back end."""
+class Constants:
+    """The inputs that a request fixes: the data that a program reads, its counters, and work on the data alone."""
 
-    operations: int
-    elements: int  # element-wise results
-    seconds: float  # of one point, in machine code
-    widest: int  # numbers in the largest result
-    products: int  # terms of matrix products
+    def __init__(self, compiled: Compiled, data: Sequence[Node], program: Program):
+        read = program.operands.keys() & data
+        self._positions = [position for position, node in enumerate(compiled.data) if node in read]
+        self._counters = list(dict.fromkeys(program.counters))
+        self.nodes = [*[compiled.data[position] for position in self._positions], *self._counters, *program.invariants]
+        self._plan: Plan | None = None
+        if hoisted := list(program.invariants.values()):
+            self._plan = Plan(hoisted, schedule(hoisted), dict.fromkeys(compiled.data, Varies.NEVER), Batch.SHORT)
+            compiled.program_bytes += BYTES_PER_CALL * self._plan.length
 
-    @property
-    def build_seconds(self) -> float:
-        return BUILD_SECONDS + self.operations * BUILD_OPERATION_SECONDS
-
-    @property
-    def fits(self) -> bool:
-        return self.operations <= MAX_OPERATIONS and self.seconds <= MAX_SECONDS
-
-
-def estimate(operands: Operands, outputs: int, data: Sequence[Node]) -> Cost:
-    """Work on the data alone is left out."""
-    fixed = set(data)
-    operations, elements, seconds, widest, products = outputs, 0, 0.0, 1, 0
-    for node, args in operands.items():
-        operations += bool(args)
-        if node.op == "constant" or (args and fixed.issuperset(args)):
-            fixed.add(node)
-        elif args and node.op not in VIEWS:
-            size = node.size
-            widest = max(widest, size, args[0].size if node.op in REDUCTIONS else 0)
-            if node.op == "matmul":
-                products += size * args[1].shape[0]
-            elif node.op in INLINE or node.op not in OPERATIONS:
-                seconds += max(size, args[0].size) * ARITHMETIC_SECONDS
-            else:
-                seconds += size * (FUNCTION_SECONDS if node.op in C_FUNCTIONS else SPECIAL_SECONDS)
-            elements += size * (FUNCTION_ELEMENTS if node.op in C_FUNCTIONS else 1)
-    return Cost(operations, elements, seconds + products * PRODUCT_SECONDS, widest, products)
+    def arrays(self, data: Sequence[Array]) -> list[Array]:
+        plan, counters = self._plan, [np.arange(node.size) for node in self._counters]
+        arrays = [*[data[position] for position in self._positions], *counters]
+        arrays += plan.run(plan.prepare(data), ()) if plan else ()
+        if [array.size for array in arrays] != [node.size for node in self.nodes]:
+            raise ValueError("the data do not have the shapes that the kernel was made for")
+        return [np.ascontiguousarray(array, float) for array in arrays]
 
 
 class Kernel:
@@ -108,54 +76,40 @@ class Kernel:
         """The formula's data are further inputs, except those that a port holds. `outputs` must be lowered."""
         given = {node for port in inputs for node in port.nodes}
         data = [node for node in compiled.data if node not in given]
-        self.cost = estimate(operands, sum([len(port.nodes) for port in outputs]), data)
-        if not self.cost.fits or (in_lanes and self.cost.seconds * host.width > MAX_SECONDS):
+        self.cost = cost = costs.estimate(operands, sum([len(port.nodes) for port in outputs]), data)
+        if not cost.fits or (in_lanes and cost.seconds * host.width > costs.MAX_SECONDS):
             raise UnsupportedError
         self.ports = [*inputs, *outputs]
         self.in_lanes = in_lanes
         self.host = host
         program = simplify([node for port in outputs for node in port.nodes], operands, data, in_lanes)
-        self._data = [position for position, node in enumerate(compiled.data) if node in program.operands]
-        self._data = [position for position in self._data if compiled.data[position] not in given]
-        self._counters = list(dict.fromkeys(program.counters))
-        self._invariants: Plan | None = None
-        if hoisted := list(program.invariants.values()):
-            fixed = dict.fromkeys(compiled.data, Varies.NEVER)
-            self._invariants = Plan(hoisted, schedule(hoisted), fixed, Batch.SHORT)
-        constants = [*[compiled.data[position] for position in self._data], *self._counters, *program.invariants]
+        self.constants = Constants(compiled, data, program)
         results = iter(program.outputs)
-        outputs = [port._replace(nodes=[next(results) for _ in port.nodes]) for port in outputs]
-        self.constant_sizes = [node.size for node in constants]
-        self._lowered = [*[Port([node]) for node in constants], *inputs], outputs, program.operands, in_lanes
-        block = max(MIN_BLOCK, BLOCK >> (self.cost.widest // MIN_BLOCK).bit_length()) if in_lanes else BLOCK
+        self._lower = functools.partial(
+            Lowering,
+            inputs=[*[Port([node]) for node in self.constants.nodes], *inputs],
+            outputs=[port._replace(nodes=[next(results) for _ in port.nodes]) for port in outputs],
+            operands=program.operands,
+            in_lanes=in_lanes,
+        )
+        block = max(MIN_BLOCK, BLOCK >> (cost.widest // MIN_BLOCK).bit_length()) if in_lanes else BLOCK
         # Compiled code has narrower blocks, so it needs no more.
-        self.scratch_size = Lowering(writer := ThreadedWriter(host, block), *self._lowered).scratch_size
+        self.scratch_size = self._lower(writer := ThreadedWriter(host, block)).scratch_size
         if self.scratch_size > MAX_SCRATCH_SIZE:
             raise UnsupportedError
         threaded = writer.finish()
+        compiled.program_bytes += BYTES_PER_KERNEL + BYTES_PER_INSTRUCTION * threaded.length + threaded.size_in_bytes
         self._code: Code = threaded
-        self._compile_seconds = COMPILE_SECONDS + self.cost.operations * COMPILE_OPERATION_SECONDS
-        # How long it must run for compiling to pay; infinite if it is too large for that, or compiled already.
-        scalar = not in_lanes and self.cost.widest < MIN_VECTOR_LENGTH
-        self._break_even = self._compile_seconds / (SCALAR_SAVING if scalar else VECTOR_SAVING)
-        if threaded.length > MAX_INSTRUCTIONS:
-            self._break_even = math.inf
+        self._owners: tuple[object, ...] = ()  # of compiled code, and of what it points to
         self.seconds_run, self.points_run = 0.0, 0
-        calls = self._invariants.length if self._invariants else 0
-        compiled.program_bytes += BYTES_PER_KERNEL + BYTES_PER_INSTRUCTION * threaded.length + BYTES_PER_CALL * calls
-        compiled.program_bytes += threaded.size_in_bytes
-
-    def constants(self, data: Sequence[Array]) -> list[Array]:
-        plan = self._invariants
-        counters = [np.arange(node.size) for node in self._counters]
-        arrays = [*[data[position] for position in self._data], *counters]
-        arrays += plan.run(plan.prepare(data), ()) if plan else ()
-        return [np.ascontiguousarray(array, float) for array in arrays]
+        # How long it must run for compiling to pay; infinite if it is too large for that, or compiled already.
+        saving = VECTOR_SAVING if in_lanes or cost.widest >= MIN_VECTOR_LENGTH else SCALAR_SAVING
+        self._break_even = cost.compile_seconds / saving if threaded.length <= MAX_INSTRUCTIONS else math.inf
 
     def seconds(self, points: int) -> float:
         """An estimate for so many at once."""
-        calls = 1 if self.in_lanes else points
-        return points * (self.cost.seconds + ARITHMETIC_SECONDS) + calls * self.cost.operations * INSTRUCTION_SECONDS
+        instructions = self.cost.operations * (1 if self.in_lanes else points)
+        return points * (self.cost.seconds + costs.ARITHMETIC_SECONDS) + instructions * costs.INSTRUCTION_SECONDS
 
     def code(self, ahead: int) -> Code:
         """For so many more points. Both kinds of code give the same bits, so a clock may choose."""
@@ -165,8 +119,8 @@ class Kernel:
         return self._code
 
     def _compile(self) -> None:
-        budget.expect(self._compile_seconds / 2)
-        Lowering(writer := Writer(self.host), *self._lowered)
+        budget.expect(self.cost.compile_seconds / 2)
+        self._lower(writer := Writer(self.host))
         code = machine.Code(writer.text(), self.host, optimised=False)
         function = machine.function(code.address("kernel"))
         self._owners = code, writer.owners
@@ -191,9 +145,7 @@ class Call:
         """`planned` is how many points it is expected to take, in all its calls."""
         self.kernel = kernel
         self._planned = planned
-        self._constants = kernel.constants(data)
-        if [array.size for array in self._constants] != kernel.constant_sizes:
-            raise ValueError("the data do not have the shapes that the kernel was compiled for")
+        self._constants = kernel.constants.arrays(data)
         self._scratch = aligned((kernel.scratch_size,), np.zeros)
         self._code: Code | None = None  # that last used it
         self._head = [self._scratch.ctypes.data]

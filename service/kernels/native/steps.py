@@ -12,7 +12,7 @@ from service.arrays import Array, Shape
 from service.formula.graph import Node
 from service.kernels.derivatives import Derivatives
 from service.kernels.fusion import schedule
-from service.kernels.native import kernel
+from service.kernels.native import costs, kernel
 from service.kernels.native.kernel import Call, Kernel
 from service.kernels.native.lowering import Port
 from service.kernels.native.threaded import aligned
@@ -36,10 +36,8 @@ class NativeStepper(Stepper):
     planned_steps: int
     _calls: dict[Derivatives, Call | None] = field(default_factory=dict)
 
-    def affordable_steps(self, seconds: float) -> int:
-        if self.training.minibatches or not (call := self._call(self.derivatives, ())):
-            return 0
-        return int(seconds / call.kernel.seconds(self.state.shape[1]))
+    def has_kernel(self) -> bool:
+        return not self.training.minibatches and bool(self._call(self.derivatives, ()))
 
     def _call(self, derivatives: Derivatives, batched_data: tuple[int, ...]) -> Call | None:
         if derivatives not in self._calls:
@@ -80,15 +78,15 @@ class NativeStepper(Stepper):
         if steps < MIN_STEPS or not derivatives.symbolic:
             return None
         # A short run of scalars would notice the time that the estimate takes.
-        if compiled.all_scalars and steps * runs * STEP_SECONDS < kernel.BUILD_SECONDS and not evaluator.steps_in_lanes:
+        if compiled.all_scalars and steps * runs * STEP_SECONDS < costs.BUILD_SECONDS and not evaluator.steps_in_lanes:
             return None
         moving = [compiled.data[position] for position in batched_data]
         fixed = [*set(compiled.data).difference(moving)]
         key = (derivatives.sign, derivatives.guarded, batched_data)
         outputs = _lowered(derivatives)
-        cost = compiled.memo(("step cost", key), lambda: kernel.estimate(schedule(outputs), len(outputs), fixed))
+        cost = compiled.memo(("step cost", key), lambda: costs.estimate(schedule(outputs), len(outputs), fixed))
         calls = 0 if compiled.all_scalars else cost.operations
-        saved = STEP_SECONDS + calls * CALL_SECONDS + cost.elements * runs * kernel.SAVED_SECONDS
+        saved = STEP_SECONDS + calls * CALL_SECONDS + cost.elements * runs * costs.SAVED_SECONDS
         if (steps * saved < cost.build_seconds and not evaluator.steps_in_lanes) or not cost.fits:
             return None
 
@@ -98,7 +96,7 @@ class NativeStepper(Stepper):
             return kernel.build(compiled, step.inputs, step.outputs, operands, in_lanes)
 
         # A run that follows a sweep, such as the trial of a suggested rate, shares its kernel.
-        wide = evaluator.steps_in_lanes or (runs >= kernel.MIN_LANES and cost.widest <= kernel.MAX_LANE_ARRAY)
+        wide = evaluator.steps_in_lanes or (runs >= costs.MIN_LANES and cost.widest <= costs.MAX_LANE_ARRAY)
         for in_lanes in (True, False) if wide else (False,):
             if made := compiled.memo(("steps", key, self.rule.update, bool(self.limits), in_lanes), build, in_lanes):
                 evaluator.steps_in_lanes = in_lanes

@@ -61,7 +61,8 @@ class Target(ABC):
         """Lanes lie `stride` numbers apart. The value holds only until the next store to that place."""
 
     @abstractmethod
-    def store(self, value: Value, address: Value, stride: int = 1, mask: Value = None) -> None: ...
+    def store(self, value: Value, address: Value, stride: int = 1, mask: Value = None) -> None:
+        """Unless the place is a local, the value may be written there as soon as it is computed."""
 
     @abstractmethod
     def apply(self, op: str, *args: Value) -> Value:

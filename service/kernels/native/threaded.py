@@ -195,8 +195,10 @@ class ThreadedWriter(Target):
         last = {slot: mention for mention, slot in enumerate(named)}
         free: list[int] = []
         for mention, slot in enumerate(named):
-            if slot not in self._offsets:
-                self._offsets[slot] = free.pop() if free and slot.is_block else self._offsets[self._place(slot)]
+            if slot not in self._offsets and slot.is_block and free:
+                self._offsets[slot] = free.pop()
+            elif slot not in self._offsets:
+                self._place(slot)
             if slot.is_block and last[slot] == mention:
                 free.append(self._offsets[slot])
 

@@ -136,7 +136,8 @@ class Writer(Target):
     def load(self, address: str, stride: int = 1, mask: str | None = None) -> str:
         """Lanes that are masked off touch no memory."""
         if self.width == 1 or stride == 0:
-            return self.splat(self.emit(f"load double, ptr {address}"))
+            # Else LLVM's quick instruction selector may fold it into an instruction that reads 16 bytes, as for AVX2.
+            return self.splat(self.emit(f"load volatile double, ptr {address}"))
         if stride == 1 and not mask:
             return self.emit(f"load {self.type}, ptr {address}, align 8")
         suffix, place = self._access(address, stride, mask)
