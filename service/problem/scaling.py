@@ -9,7 +9,7 @@ from service.arrays import EPSILON, Array
 from service.problem import matrices
 from service.problem.matrices import Matrix
 from service.problem.program import Program, Sample
-from service.tolerances import RESOLUTION
+from service.tolerances import RESOLUTION, SLIGHT
 
 # A variable's length is kept within this factor of the change in it that matters to some row.
 LEEWAY = 1e3
@@ -53,7 +53,14 @@ class Units:
     rows: Array
 
     @classmethod
-    def of(cls, program: Program, at: Linearisation, lengths: Array, hessian: Matrix | None = None) -> "Units":
+    def of(
+        cls,
+        program: Program,
+        at: Linearisation,
+        lengths: Array,
+        hessian: Matrix | None = None,
+        may_shorten: bool = True,
+    ) -> "Units":
         """From `lengths` for the user's variables. The function and each row are measured by their largest slope."""
         variables = lengths
         if program.size > program.own_size:
@@ -65,9 +72,15 @@ class Units:
         rows = matrices.row_maxima(matrices.scaled(at.jacobian, None, variables))
         # A row with almost no slope must not outweigh all the others.
         rows = np.maximum(rows, at.sample.violations / LEEWAY)
-        function = float(np.abs(at.gradient * variables).max())
+        slopes = np.abs(at.gradient * variables)
+        function = float(slopes.max())
         if hessian is not None:
-            function = max(function, float(np.abs(hessian.diagonal() * variables**2).max()) / LEEWAY)
+            curvatures = np.abs(hessian.diagonal() * variables**2)
+            bend = float(curvatures.max()) / LEEWAY
+            if may_shorten and bend > LEEWAY * function:
+                lengths = _within_curvature(at.sample.x, variables, slopes, curvatures)[: program.own_size]
+                return cls.of(program, at, lengths, hessian, may_shorten=False)
+            function = max(function, bend)
         return cls(variables, function if function > 1e-300 else 1.0, np.where(rows > 1e-300, rows, 1.0))
 
     def gradient(self, gradient: Array) -> Array:
@@ -79,6 +92,19 @@ class Units:
 
     def hessian(self, hessian: Matrix) -> Matrix:
         return matrices.scaled(hessian, self.variables / self.function, self.variables)
+
+
+def _within_curvature(x: Array, lengths: Array, slopes: Array, curvatures: Array) -> Array:
+    """Cut short the lengths over which curvature alone would dwarf the slopes that press on constraints.
+
+    An intercept at its best value has next to no slope, or a large offset. Measured by either, it would make the
+    function's unit so large that all other variables seem to be at rest. Slopes and curvatures are in scaled units.
+    """
+    if not (slopes > SLIGHT * curvatures).any():
+        return lengths
+    gain = (slopes * np.fmin(1.0, slopes / curvatures)).max()
+    shortened = np.maximum(lengths * np.sqrt(LEEWAY * gain / curvatures), LEEWAY * RESOLUTION * np.abs(x))
+    return np.where(curvatures > LEEWAY * gain, np.minimum(shortened, lengths), lengths)
 
 
 def first_lengths(program: Program, at: Linearisation) -> tuple[Array, Array]:

@@ -107,7 +107,9 @@ class Descent:
     @property
     def _may_finish(self) -> bool:
         program = self.program
-        return not (program.is_sparse or program.size > program.own_size or self._is_elastic)
+        # Which corners hold is known only from a step.
+        is_guessed = program.size > program.own_size and not self.region.step
+        return not (program.is_sparse or is_guessed or self._is_elastic)
 
     @property
     def _is_elastic(self) -> bool:
@@ -125,13 +127,23 @@ class Descent:
         self.lengths = within_bounds(program, np.maximum(sizes, kept))
         # The multipliers of violated rows are the penalty, so measuring by their curvature would feed on itself.
         units = Units.of(program, self.at, self.lengths, None if self._is_elastic else hessian)
-        self.function_unit = units.function
+        self._adopt(units)
         multipliers = self.multipliers * units.rows / units.function
         needed = 2 * np.abs(multipliers[: program.own_count]).max(initial=0.0)
         region.penalty = min(max(min(needed, 10 * region.penalty), region.least_penalty), MAX_PENALTY)
         if region.step:
             region.step.multipliers = multipliers
         return units
+
+    def _adopt(self, units: Units) -> None:
+        """A variable whose length the units have cut short is measured from where it is."""
+        own = self.program.own_size
+        lengths, x = units.variables[:own], self.at.sample.x[:own]
+        if np.count_nonzero(is_short := lengths < self.lengths):
+            self.origin = np.where(is_short & (lengths < self.sizes), x, self.origin)
+            if not self.function_unit:
+                self.first_lengths = self.extent = lengths
+        self.lengths, self.function_unit = lengths, units.function
 
     def _model(self, units: Units, hessian: Matrix) -> Subproblem:
         program, at, last, x = self.program, self.at, self.region.step, self.at.sample.x
