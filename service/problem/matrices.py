@@ -1,6 +1,5 @@
 """Linear algebra on matrices that are dense when a problem is small, and sparse (CSR) when it is large."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -130,8 +129,8 @@ class OptimalitySystem:
             self.times, self.magnitudes, self._damped = matrix.dot, np.abs(matrix).dot, matrix.copy()
             self._damped.ravel()[self._size * (len(matrix) + 1) :: len(matrix) + 1] = damping
         else:
-            self.times = functools.partial(_block_product, hessian, jacobian, -1)
-            self.magnitudes = functools.partial(_block_product, abs(hessian), abs(jacobian), 1)
+            self.times = _block_product(hessian, jacobian, -1)
+            self.magnitudes = _block_product(abs(hessian), abs(jacobian), 1)
 
     def solver(self, free: Array) -> Solve | None:
         """For the rows and columns with these ascending numbers."""
@@ -144,9 +143,10 @@ class OptimalitySystem:
         return solve and (lambda sides: solve(signs * sides))
 
 
-def _block_product(hessian: Matrix, jacobian: Matrix, sign: int, vector: Array) -> Array:
-    upper, lower = np.split(vector, [jacobian.shape[1]])
-    return np.concatenate([hessian @ upper + lower @ jacobian, sign * (jacobian @ upper)])
+def _block_product(hessian: Matrix, jacobian: Matrix, sign: int) -> Solve:
+    """With [[H, J'], [sign J, 0]]. A product from the left would transpose a sparse matrix each time."""
+    size, normals = jacobian.shape[1], jacobian.T
+    return lambda v: np.concatenate([hessian @ v[:size] + normals @ v[size:], sign * (jacobian @ v[:size])])
 
 
 def _equality_solver(hessian: Matrix, jacobian: Matrix, damping: float) -> Solve | None:
@@ -161,13 +161,14 @@ def _equality_solver(hessian: Matrix, jacobian: Matrix, damping: float) -> Solve
     kept[fixed] = kept[size + lone] = False
     free, rows = kept[:size], kept[size:]
     solve_rest = solver(saddle_point_matrix(hessian[free][:, free], jacobian[rows][:, free], damping))
+    times = _block_product(hessian, jacobian, 1)
 
     def solve(sides: Array) -> Array:
         found = np.zeros(size + count)
         found[fixed] = sides[size + lone] / slopes
         if solve_rest:
-            found[kept] = solve_rest((sides - np.append(hessian @ found[:size], jacobian @ found[:size]))[kept])
-        found[size + lone] = (sides[:size] - hessian @ found[:size] - found[size:] @ jacobian)[fixed] / slopes
+            found[kept] = solve_rest((sides - times(found))[kept])
+        found[size + lone] = (sides - times(found))[fixed] / slopes
         return found
 
     return solve_rest and solve

@@ -162,6 +162,19 @@ class Program:
         at = np.concatenate([x, multipliers[form.curved]])
         return self._jacobian("hessian", form.lagrangian_gradient, at, self.is_quadratic)
 
+    def hessian_block(self, x: Array, variables: Array) -> Array:
+        """Among the variables with these ascending numbers, where all rows are linear."""
+        form, block = self._form, np.zeros((len(variables), len(variables)))
+        # As a rule the extra variables enter linearly, and then symmetry gives their columns.
+        is_linear = degrees([form.root], [corner.variable for corner in form.corners])[0] <= 1
+        count = int(variables.searchsorted(self.own_size)) if is_linear else len(variables)
+        enforce("max_matrix_entries", self.size * count, "/function", "Use fewer variables.")
+        axes = np.zeros((self.size, count))
+        axes[variables[:count], np.arange(count)] = 1
+        block[:, :count] = self._along_directions("hessian", form.lagrangian_gradient, False)(x, axes)[variables]
+        block[:count, count:] = block[count:, :count].T
+        return block
+
     def factor_work(self, hessian: Matrix | None, jacobian: Matrix) -> float:
         """About how many multiplications one factorisation of a step's equations takes. Too many are refused."""
         if not self.is_sparse:
@@ -233,13 +246,18 @@ class Program:
             from service.kernels.jacobians import SparseJacobian
 
             return SparseJacobian(evaluator, key, outputs(guarded), form.variables)
-        seeds = directions(evaluator.compiled)
-        routine = evaluator.routine(
-            key, lambda: Forward({node: seeds[node] for node in form.variables}, guarded).of(outputs(guarded))
-        )
+        routine = self._along_directions(name, outputs, guarded)
         enforce("max_matrix_entries", routine.size * self.size, "/function", "Use arrays, or fewer variables.")
         axes = np.eye(evaluator.compiled.layout.size, self.size)
         return lambda x: matrices.sparse(routine(x, axes)) if self.is_sparse else routine(x, axes)
+
+    def _along_directions(self, name: str, outputs: Callable[[bool], list[Node]], guarded: bool) -> Routine:
+        form, evaluator = self._form, self._evaluator_of(name)
+        seeds = directions(evaluator.compiled)
+        return evaluator.routine(
+            (form, name, guarded),
+            lambda: Forward({node: seeds[node] for node in form.variables}, guarded).of(outputs(guarded)),
+        )
 
     def _finite(self, derivative: Callable[[Array, bool], Matrix], x: Array) -> Matrix:
         """Retry past NaN in unused branches, and then just beside a point that has no derivative."""

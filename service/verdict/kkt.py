@@ -109,7 +109,9 @@ def standing(program: Program, at: Linearisation) -> Evidence:
     return Evidence(program, at, unmet, active, np.zeros(program.count))
 
 
-def examine(program: Program, at: Linearisation, multipliers: Array, lengths: Array) -> Evidence:
+def examine(
+    program: Program, at: Linearisation, multipliers: Array, lengths: Array, proof_only: bool = False
+) -> Evidence:
     """`lengths` condition the matrices, and say what is negligible in a multiplier."""
     evidence, x = standing(program, at), at.sample.x
     if not evidence.is_feasible or not program.has_objective:
@@ -154,7 +156,7 @@ def examine(program: Program, at: Linearisation, multipliers: Array, lengths: Ar
     if _is_singular(program, at, multipliers, hessian, units, ~held):
         evidence.is_singular = True
         evidence.downhill += (-units.gradient(at.gradient) * units.variables,)
-    if not evidence.is_proven:
+    if not (evidence.is_proven or proof_only):
         evidence.is_level = _is_level(program, at, hessian, normals, ~held, units)
     return evidence
 

@@ -9,7 +9,7 @@ from pytest import approx
 from scipy import optimize
 
 from service import budget
-from service.solvers.sqp import quadratic
+from service.solvers.sqp import quadratic, starts
 
 ORIGIN = {"x": 0, "y": 0}
 
@@ -207,3 +207,30 @@ def test_a_factorisation_that_outlasts_the_overtime_still_ends_in_an_answer(solv
     answer = solve("sum(sin(x))", ["x @ x <= 9"], {"x": [0.1] * 300}, time_limit=3, history_every=1)
     assert answer["status"] == "time_limit"
     assert answer["constraints"][0]["slack"] == approx(6)
+
+
+def test_a_feasible_point_is_found_from_a_start_that_is_far_too_large(solve, monkeypatch):
+    constraints = [
+        "1.56*z - 2.04*exp(y/3) = 1.28",
+        "1.42*y + 1.99*y^2 = 9.75",
+        "1.45*x^2 - 0.59*x*z = 2.06",
+        "2.96*z - 0.75*tanh(y) + 0.152*y^3 <= 10.11",
+        "0.29*exp(x/3) <= 0.53",
+        "0.06*tanh(z) + 0.16*z + 0.11*y >= 0.65",
+        "0.75*z*x + 0.04*z - 0.82*z*cos(z) >= 0.98",
+        "0.18*sin(x + z) + 1.36*x*y >= -1.78",
+    ]
+    request = "(x - 2.25)^4 + y^2 + z^2", constraints, {"x": 64.59, "y": 7.18, "z": 33.23}
+    answer = solve(*request, bounds={"x": [-0.89, None]})
+    assert (answer["status"], answer["x"]["y"]) == ("converged", approx(max(np.roots([1.99, 1.42, -9.75]))))
+    monkeypatch.setattr(starts, "FRESH_SPREADS", ())
+    assert solve(*request, bounds={"x": [-0.89, None]})["status"] == "infeasible"
+
+
+@pytest.mark.parametrize("offset", [0, 20, 1e7])
+def test_a_variable_that_starts_at_its_best_hides_no_other(solve, offset):
+    random = np.random.default_rng(1)
+    x, y = (part - part.mean(axis=0) for part in (random.normal(size=(40, 8)), random.normal(size=40)))
+    data = {"X": x.tolist(), "y": (y + offset).tolist()}
+    answer = solve("sum((y - X @ w - b)^2)", ["w >= 0", "sum(w) <= 9"], {"w": [0] * 8, "b": offset}, data=data)
+    assert (answer["status"], answer["x"]["w"]) == ("converged", approx(optimize.nnls(x, y)[0], abs=1e-7))

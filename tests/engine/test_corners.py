@@ -6,6 +6,7 @@ from pytest import approx
 from scipy import optimize, sparse
 
 from benchmarks.problems.everyday import draw
+from service.problem.program import Program
 from service.solvers import subgradient
 
 
@@ -36,6 +37,32 @@ def test_a_lasso_meets_its_optimality_conditions_with_exact_zeros(service, witho
     assert 0 < np.count_nonzero(w) < columns
     assert pulls[w != 0] == approx(0.2 * np.sign(w[w != 0]), abs=1e-12)
     assert np.abs(pulls[w == 0]).max() <= 0.2
+
+
+@pytest.mark.parametrize("loss", ["mean((y - X @ w)^2)/2", "mean(log(1 + exp(-sign(y)*(X @ w))))"])
+def test_a_wide_lasso_needs_no_whole_hessian(service, without_subgradients, monkeypatch, loss):
+    monkeypatch.delattr(Program, "hessian")
+    x, y = table(60, 3000)
+    w, _ = descend(service, f"{loss} + 0.1*sum(abs(w))", 3000, X=x, y=y)
+    misfits = np.sign(y) / (1 + np.exp(np.sign(y) * (x @ w))) if "log" in loss else y - x @ w
+    pulls = x.T @ misfits / 60
+    assert 0 < np.count_nonzero(w) <= 60
+    assert pulls[w != 0] == approx(0.1 * np.sign(w[w != 0]), abs=1e-10)
+    assert np.abs(pulls[w == 0]).max() <= 0.1
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(40, 8), (80, 200)])
+@pytest.mark.parametrize(("offset", "start"), [(0, 0), (20, 20), (2000, 0), (1e7, 1e7), (1.7e9, 0)])
+def test_an_intercept_does_not_hide_the_other_variables(service, rows, columns, offset, start):
+    x, y = (part - part.mean(axis=0) for part in table(rows, columns))
+    data = {"X": x.tolist(), "y": (y + offset).tolist()}
+    function = "mean((y - X @ w - b)^2)/2 + 0.3*sum(abs(w))"
+    answer = service.descent(function, {"w": [0] * columns, "b": start}, data=data, history_every=0)
+    assert answer["status"] == "converged"
+    w = np.array(answer["x"]["w"])
+    pulls = x.T @ (y - x @ w) / rows
+    assert pulls[w != 0] == approx(0.3 * np.sign(w[w != 0]), abs=1e-5)
+    assert np.abs(pulls[w == 0]).max() <= 0.3
 
 
 @pytest.mark.parametrize("rows", [30, 600])
@@ -101,3 +128,8 @@ def test_subgradient_steps_solve_a_corner_that_cannot_be_lifted(service, monkeyp
     assert (answer["status"], answer["x"]) == ("converged", approx([1, 1], abs=1e-5))
     monkeypatch.setattr(subgradient, "descend", lambda *_: iter(()))
     assert service.descent(function, [3, 0.3])["status"] != "converged"
+
+
+def test_a_saddle_with_a_corner_among_many_variables_is_left(service):
+    answer = service.descent("abs(x[0]) + (x[1]^2 - 1)^2 + sum(x[2:]^2)", [0] * 251, history_every=0)
+    assert (answer["status"], answer["value"]) == ("converged", approx(0, abs=1e-12))

@@ -1,17 +1,17 @@
 """The whole method: descend, mend what is left violated, and look for a way on from a doubtful point."""
 
-import itertools
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator
 
 import numpy as np
 
-from service.arrays import EPSILON, Array
+from service.arrays import EPSILON
 from service.problem import matrices
 from service.problem.program import Program, Sample
 from service.problem.scaling import LEEWAY, Linearisation, Units
 from service.solvers.sqp import asymptotes, nearby
 from service.solvers.sqp.descent import Descent
 from service.solvers.sqp.restoration import is_feasible, restored
+from service.solvers.sqp.starts import bisected, other_starts
 from service.tolerances import FEASIBLE, RESOLUTION, RUNAWAY, SIGNIFICANT, STATIONARY, TOLERANCE
 from service.verdict import kkt
 from service.verdict.kkt import Evidence
@@ -21,14 +21,7 @@ MAX_ROUNDS, STEPS_PER_ROUND = 200, 50
 MAX_IDLE_ROUNDS, MAX_FAILED_RESTORATIONS = 15, 2
 # A variable under these fractions of the size that it has had is tried at 0.
 NEARLY_ZERO = np.array([1e-5, 1e-9, 100 * EPSILON, 0.0])
-# The spreads of the other starts that are tried, relative to each variable's length.
-SPREADS = (0.1, 1.0, 1.0, 3.0, 10.0, 0.3, 3.0, 1.0, 100.0, 10.0, 30.0, 1e4, 300.0)
-# A lone equation is bisected, so these serve it too.
-FAR_SPREADS = (1e6, 1e12)
-# Then come these shares of the start, which may have been far too large, and spreads round the best point so far.
-SHRINKINGS, HOPS = (0.1, 0.01, 1e-4, 1e-9), (0.1, 0.03, 0.3, 0.1, 0.01, 0.3)
-BISECTIONS = 50
-# How many feasible ones among them are descended from, and for how many rounds.
+# How many other starts that prove feasible are descended from, and for how many rounds.
 MAX_RESTARTS, RESTART_ROUNDS = 4, 3
 RESTART_PENALTY = 100.0
 
@@ -64,7 +57,7 @@ def _settle(descent: Descent, rounds: int) -> Steps:
         # Only the third idle round needs to know whether a descent that came to rest is stagnant too.
         is_stagnant = (idle >= 2 or not descent.is_at_rest) and _is_stagnant(descent, before)
         descent.is_at_rest |= is_stagnant
-        snapped = _snapped(descent) if descent.is_at_rest else None
+        snapped = snapped_to_limits(descent) if descent.is_at_rest else None
         evidence = _examine(descent, snapped or descent.at)
         if snapped and not evidence.is_stationary and (plain := _examine(descent, descent.at)).is_stationary:
             evidence = plain
@@ -143,7 +136,7 @@ def _mended(descent: Descent, before: Sample) -> Sample:
     return other if is_feasible(program, other) else nearest
 
 
-def _snapped(descent: Descent) -> Linearisation | None:
+def snapped_to_limits(descent: Descent) -> Linearisation | None:
     """With exact zeros, where steps would only creep up on them, and exactly on the limits of single variables."""
     program, sample = descent.program, descent.at.sample
     own = program.own_size
@@ -173,9 +166,9 @@ def _from_other_starts(first: Descent, start: Linearisation, best: Evidence) -> 
     weights, restarts = 1 / Units.of(program, start, first.first_lengths).rows, 0
     seen = None  # a feasible point that was no more than a start
     origin = start.sample.x[: program.own_size]
-    starts = _starts(program, origin, first.first_lengths, lambda: best.at.sample.x[: program.own_size])
+    starts = other_starts(program, origin, first.first_lengths, lambda: best)
     for count, (x, lengths) in enumerate(starts):
-        sample = restored(program, _bisected(program, origin, x), lengths)
+        sample = restored(program, bisected(program, origin, x), lengths)
         if not sample.is_finite:
             continue
         found = asymptotes.expose(kkt.standing(program, Linearisation.at(program, sample)), origin, lengths)
@@ -199,18 +192,6 @@ def _from_other_starts(first: Descent, start: Linearisation, best: Evidence) -> 
     return best
 
 
-def _bisected(program: Program, start: Array, x: Array) -> Array:
-    """Where a lone equation changes sign between `start` and `x`; else `x`. It needs no slope, as on a plateau."""
-    rows = program.feasibility
-    if not (rows.count == 1 and rows.equal[0]):
-        return x
-    side = np.sign(rows.sample(start).rows[0])
-    for _ in range(BISECTIONS if side * rows.sample(x).rows[0] < 0 else 0):
-        middle = (start + x) / 2
-        start, x = (middle, x) if side * rows.sample(middle).rows[0] > 0 else (start, middle)
-    return x
-
-
 def _is_better(found: Evidence, best: Evidence, is_mere_start: bool) -> bool:
     if best.is_minimum:
         return found.is_minimum and found.at.sample.value < best.at.sample.value - TOLERANCE * abs(best.at.sample.value)
@@ -224,22 +205,3 @@ def _outcome(steps: Steps) -> Evidence:
     except StopIteration as stop:
         evidence: Evidence = stop.value
         return evidence
-
-
-def _starts(
-    program: Program, start: Array, lengths: Array, nearest: Callable[[], Array]
-) -> Iterator[tuple[Array, Array]]:
-    """Each with its lengths. Those of zeros were guessed from slopes, which may be what failed, so 1 is tried too."""
-    yield start, lengths
-    random = np.random.default_rng(0)
-    for spread, own in zip(
-        SPREADS + FAR_SPREADS * (program.own_count == 1),
-        itertools.cycle([np.where(np.abs(start) < lengths / LEEWAY, 1.0, lengths), lengths]),
-    ):
-        offset = spread * own * random.standard_normal(len(start))
-        yield nearby.reflected(program, start + offset), own
-        yield nearby.reflected(program, start - offset), own
-    for share in SHRINKINGS if start.any() else ():
-        yield nearby.reflected(program, share * start), share * lengths
-    for spread in HOPS:
-        yield nearby.reflected(program, nearest() + spread * lengths * random.standard_normal(len(start))), lengths

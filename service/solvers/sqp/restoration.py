@@ -27,6 +27,8 @@ LAST_NEWTON_STEP = 1e-3
 
 def restored(program: Program, x: Array, lengths: Array) -> Sample:
     """The point of least violation that steps from `x` reach."""
+    if not program.own_count:
+        return program.sample(x)
     rows = program.feasibility
     first = sample = rows.sample(x)
     if sample.is_finite:

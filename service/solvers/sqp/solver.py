@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Generator, Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from service.problem.program import Program, convex_corners
 from service.problem.scaling import Linearisation
 from service.solvers.history import Thinning
 from service.solvers.iterate import Iteration, Run
-from service.solvers.sqp import method
+from service.solvers.sqp import method, working_set
 from service.solvers.stream import Stream
 from service.verdict import kkt
 from service.verdict.assess import Judge
 from service.verdict.trace import Stop
+
+R = TypeVar("R")
 
 
 def minimise(
@@ -60,21 +63,24 @@ def past_corners(problem: Problem, point: Point) -> Generator[Point, None, bool]
         return False
     try:
         start = Linearisation.at(program, program.sample(point.x))
-        evidence = yield from descend(program, start, may_restart=False)
+        start, is_proven = yield from _as_points(program, working_set.descend(program, start))
+        return is_proven or (yield from descend(program, start, may_restart=False)).is_proven
     except RequestError:
         # Its matrices are past a limit, and other methods need none.
         return False
-    return evidence.is_proven
 
 
 def descend(program: Program, start: Linearisation, may_restart: bool) -> Generator[Point, None, kkt.Evidence]:
-    steps = method.solve(program, start, may_restart)
+    return _as_points(program, method.solve(program, start, may_restart))
+
+
+def _as_points(program: Program, steps: Generator[Linearisation, None, R]) -> Generator[Point, None, R]:
     try:
         while True:
             yield _point(program, next(steps))
     except StopIteration as stop:
-        evidence: kkt.Evidence = stop.value
-        return evidence
+        result: R = stop.value
+        return result
 
 
 def _point(program: Program, at: Linearisation) -> Point:

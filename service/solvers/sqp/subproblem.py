@@ -15,11 +15,12 @@ from service.problem.constraints import violations
 from service.problem.matrices import Matrix
 from service.solvers.sqp import quadratic
 from service.solvers.sqp.active_set import ACCURACY, ROUNDING, Conditions
+from service.solvers.sqp.lone_corners import LoneCorners, release_hardest
 
 # The curvature that holds a solution near PIQP's.
 ANCHORING = 1e-4
-# Past this much work in a factorisation, PIQP begins with only this many of the corners.
-HEAVY_WORK, FIRST_WORKING_SET = 2e7, 60
+# Past this much work in a factorisation, PIQP begins with only some of the corners.
+HEAVY_WORK = 2e7
 # Sides farther off than this cannot be reached, and PIQP would complain of them.
 FAR = 1e20
 
@@ -85,31 +86,20 @@ class Subproblem:
 
     def _by_working_set(self, penalty: float) -> Step:
         """Most variables of a lasso end on their corners, so PIQP gets only those that pull hardest away from them."""
-        jacobian, size, count = self.jacobian.sorted_indices(), len(self.low), len(self.rows)
-        # Such a corner's row holds one of the user's variables, and then its own extra one.
-        (corners,) = np.nonzero((np.diff(jacobian.indptr) == 2) & (np.arange(count) >= self.elastic))
-        first = jacobian.indptr[corners]
-        own, extra = jacobian.indices[first], jacobian.indices[first + 1]
-        on_corner = -(self.rows[corners] + jacobian.data[first + 1] * self.low[extra]) / jacobian.data[first]
-        uses = np.bincount(np.append(own, extra), minlength=size)
-        held = (uses[own] + uses[extra] == 2) & (self.low[own] <= on_corner) & (on_corner <= self.high[own])
+        size, count, corners = len(self.low), len(self.rows), LoneCorners(self.jacobian, self.elastic)
+        own, extra, onto = corners.own, corners.extra, corners.moves_onto(self.rows, self.low)
+        held = (self.low[own] <= onto) & (onto <= self.high[own])
         while True:
             step = Step(np.zeros(size), np.zeros(count), np.ones(count, bool), np.zeros(count), np.zeros(size, int))
-            step.move[own[held]], step.move[extra[held]], step.pinned[extra[held]] = (
-                on_corner[held],
-                self.low[extra[held]],
-                -1,
-            )
-            free, kept = ~np.isin(np.arange(size), [own[held], extra[held]]), ~np.isin(np.arange(count), corners[held])
-            self._solve_part(penalty, step, free, kept)
+            step.move[own[held]], step.move[extra[held]] = onto[held], self.low[extra[held]]
+            step.pinned[extra[held]] = -1
+            self._solve_part(penalty, step, *corners.rest(held, size, count))
             slopes = self._residuals(step.move, step.multipliers)[1]
-            prices = -slopes[own] / jacobian.data[first]
-            step.multipliers[corners[held]] = prices[held]
-            pulls = np.maximum(-prices, -slopes[extra] - prices * jacobian.data[first + 1]) * held
-            if not pulls.max(initial=0.0) > ACCURACY:
+            step.multipliers[corners.rows[held]] = corners.multipliers(slopes)[held]
+            pulls = corners.pulls(slopes)
+            if not pulls[held].max(initial=0.0) > ACCURACY:
                 return step
-            hardest = np.argsort(-pulls)[: max(FIRST_WORKING_SET, int((~held).sum()))]
-            held[hardest[pulls[hardest] > 0]] = False
+            release_hardest(held, pulls)
 
     def _solve_part(self, penalty: float, step: Step, free: Array, kept: Array) -> None:
         """Completes `step` in the `free` variables and the `kept` rows, which include the elastic ones."""
@@ -145,7 +135,7 @@ class Subproblem:
         size, count, equal = len(self.low), len(self.rows), self.equal
         # PIQP's tolerances are absolute, so a small box is magnified; rows far outside it then only need their sign.
         unit = min(1.0, float((self.high - self.low)[np.isfinite(self.high)].max(initial=0))) or 1.0
-        far = FAR if unit == 1 else 10 * (1 + float(abs(self.jacobian).sum(axis=1).max(initial=0)))
+        far = FAR if unit == 1 else min(FAR, 10 * (1 + float(abs(self.jacobian).sum(axis=1).max(initial=0))))
         rows, low, high = ((part / unit).clip(-far, far) for part in (self.rows, self.low, self.high))
         low[low == -FAR], high[high == FAR] = -np.inf, np.inf
         weight = max(1.0, penalty / 100)
