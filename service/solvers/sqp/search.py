@@ -117,7 +117,7 @@ class Search:
         penalty = region.penalty if was_elastic else min(10 * region.penalty, MAX_PENALTY)
         step = model.solve(penalty, region.step)
         if step.is_elastic:
-            step = self._with_higher_penalty(step if was_elastic else model.solve(region.penalty, step))
+            step = self._with_enough_penalty(step, penalty)
         if not step.is_elastic:
             # Far above the multipliers, a penalty lets only tiny steps follow a curved constraint.
             needed = float(np.abs(step.multipliers[: model.elastic]).max(initial=0.0))
@@ -126,13 +126,21 @@ class Search:
             region.penalty = min(max(1.5 * needed, lowered), MAX_PENALTY)
         return step
 
-    def _with_higher_penalty(self, step: Step) -> Step:
+    def _with_enough_penalty(self, step: Step, penalty: float) -> Step:
+        """`step` is the one for `penalty`, which may be above the region's."""
         region, model = self.region, self._model
         least = min(self._violation, model.least_violation(step))
         # The interior-point method leaves this much.
         wanted = error = 1e-9 * min(region.radius, 1.0)
         wanted += least if least <= error else self._violation - FEASIBILITY_SHARE * (self._violation - least)
-        while step.is_elastic and model.violation(step.move) > wanted and region.penalty < MAX_PENALTY:
+
+        def suffices(step: Step) -> bool:
+            return not (step.is_elastic and model.violation(step.move) > wanted)
+
+        if penalty > region.penalty and suffices(step) and suffices(milder := model.solve(region.penalty, step)):
+            return milder
+        region.penalty = penalty
+        while not suffices(step) and region.penalty < MAX_PENALTY:
             region.penalty *= 10
             step = model.solve(region.penalty, step)
         return step
