@@ -136,6 +136,8 @@ def large_problems() -> Iterator[tuple[str, dict[str, Any], str, Callable[[], fl
 def time_large(server: Server) -> None:
     print_header("Problem", "Service, s", "Peer", "Peer, s", "Service's value less the peer's, relative")
     for name, request, peer_name, peer in large_problems():
+        # As with the peers, imports are not timed. A trailing space makes this another formula.
+        server.post("/descent", encode(request | {"function": request["function"] + " ", "history_every": 0}))
         reply, (peer_seconds, peer_value) = server.post("/descent", encode(request | {"history_every": 0})), timed(peer)
         answer = reply.json()
         if answer["status"] != "converged":

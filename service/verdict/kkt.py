@@ -112,7 +112,7 @@ def standing(program: Program, at: Linearisation) -> Evidence:
 def examine(
     program: Program, at: Linearisation, multipliers: Array, lengths: Array, proof_only: bool = False
 ) -> Evidence:
-    """`lengths` condition the matrices, and say what is negligible in a multiplier."""
+    """`lengths` condition the matrices, and say what is negligible. `proof_only` leaves out what explains a doubt."""
     evidence, x = standing(program, at), at.sample.x
     if not evidence.is_feasible or not program.has_objective:
         evidence.is_stationary = evidence.is_proven = evidence.is_feasible

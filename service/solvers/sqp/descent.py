@@ -107,9 +107,8 @@ class Descent:
     @property
     def _may_finish(self) -> bool:
         program = self.program
-        # Which corners hold is known only from a step.
-        is_guessed = program.size > program.own_size and not self.region.step
-        return not (program.is_sparse or is_guessed or self._is_elastic)
+        # An extra variable follows its corner, so Newton's steps cannot hold it on a bound.
+        return not (program.is_sparse or program.size > program.own_size or self._is_elastic)
 
     @property
     def _is_elastic(self) -> bool:

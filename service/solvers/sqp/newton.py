@@ -96,7 +96,7 @@ def _iterate(
             return Finish(points, multipliers)
         sample = program.sample(x := at.sample.x + move)
         # A sample is kept within the bounds, so it differs from a point that has left them.
-        if np.count_nonzero((sample.x != x)[: program.own_size]) or not sample.is_finite:
+        if np.count_nonzero(sample.x != x) or not sample.is_finite:
             break
         points.append(at := Linearisation.at(program, sample))
         if is_last(length, last_length):
