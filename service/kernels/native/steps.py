@@ -77,8 +77,9 @@ class NativeStepper(Stepper):
         steps = math.inf if self.training.may_be_split else self.planned_steps
         if steps < MIN_STEPS or not derivatives.symbolic:
             return None
-        # A short run of scalars would notice the time that the estimate takes.
-        if compiled.all_scalars and steps * runs * STEP_SECONDS < costs.BUILD_SECONDS and not evaluator.steps_in_lanes:
+        # A short run of scalars would notice the time that the estimate takes; its step has a few dozen operations.
+        is_short = steps * runs * STEP_SECONDS < 2 * costs.BUILD_SECONDS
+        if compiled.all_scalars and is_short and not evaluator.steps_in_lanes:
             return None
         moving = [compiled.data[position] for position in batched_data]
         fixed = [*set(compiled.data).difference(moving)]
