@@ -22,7 +22,7 @@ CHUNK_SIZE = 400_000
 # The batch axis is the innermost loop; shorter than this, one point at a time is quicker.
 NARROWEST_CHUNK = 6
 # One program of scalars repeats its work for each result. For more of them in a batch, a plan repays its making.
-MAX_LANES = 2048
+MAX_PROGRAM_RESULTS = 2048
 # A plan takes about this share of a kernel's time to make. A term of a product takes this much longer point by point.
 PLAN_SHARE, REREADING_SECONDS = 0.5, 1e-10
 # How often a routine over arrays is taken to be called in a request, unless its maker knows better.
@@ -51,7 +51,7 @@ class Routine:
             program, others = self._at_point
             return program(*x.tolist(), *others).ravel()
         batch_shape = x.shape[1:] if direction is None else x.shape[1:] or direction.shape[1:]
-        if self._compiled.all_scalars and math.prod(batch_shape) * self.size <= MAX_LANES:
+        if self._compiled.all_scalars and math.prod(batch_shape) * self.size <= MAX_PROGRAM_RESULTS:
             directed = direction is not None
             if whole := self._compiled.memo((self._key, directed), self._compile_whole, directed):
                 # Like a light plan, one point is evaluated even when time has run out.

@@ -60,7 +60,7 @@ def both(monkeypatch):
     monkeypatch.setattr(kernel.Call, "_run", lambda self, *given: (run(self, *given), runs.append(type(self._code))))
     monkeypatch.setattr(costs, "SAVED_SECONDS", 1e9)
     monkeypatch.setattr(costs, "COMPILE_SECONDS", 1e9)
-    monkeypatch.setattr(evaluators, "MAX_LANES", 0)
+    monkeypatch.setattr(evaluators, "MAX_PROGRAM_RESULTS", 0)
 
     def evaluate(text, point, data, ask, host=HOST, compiles=True):
         results = []
