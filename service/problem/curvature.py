@@ -9,13 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from service import budget
-from service.arrays import Array
+from service.arrays import EPSILON, Array
 from service.problem import krylov
 from service.problem.problem import Point, Problem
 from service.tolerances import ILL_CONDITIONED, NULL_CURVATURE, RESOLUTION
 
 # Conjugate gradients may take this much work, within these numbers of iterations.
 KRYLOV_WORK, KRYLOV_ITERATIONS = 200_000_000, (500, 10_000)
+# For each variable, so many more before a point is called a minimum. One would do, but for rounding.
+HIDDEN_ITERATIONS = 4
 
 
 @dataclass
@@ -146,11 +148,14 @@ def _matrix_free(problem: Problem, point: Point) -> Curvature:
     newton = krylov.conjugate_gradients(product, -weights * slope, iterations)
     # Curvature that the gradient has no part in, as on a saddle's ridge, shows under a random load.
     load = np.random.default_rng(0).standard_normal(len(x)) * (weights > 0)
-    hidden = krylov.conjugate_gradients(product, load, iterations)
+    # A chain shows its softest direction only after as many iterations as it has links, so a claim must wait for those.
+    patience = iterations + HIDDEN_ITERATIONS * len(x) * newton.solved
+    hidden = krylov.conjugate_gradients(product, load, patience, EPSILON)
     least = 0.0 if (flat & ~held).any() else min(newton.least, hidden.least)
     # What was not solved for is charged at the least curvature there could be.
     unsolved = 0.0 if newton.solved else newton.residual**2 / RESOLUTION
-    gain = np.inf if slope[flat].any() else (unsolved - slope @ (weights * newton.solution)) / 2
+    is_unknown = slope[flat].any() or (newton.solved and not hidden.solved and hidden.least >= ILL_CONDITIONED)
+    gain = np.inf if is_unknown else (unsolved - slope @ (weights * newton.solution)) / 2
     step = weights * newton.solution if newton.solved and gain < np.inf else np.full(len(x), np.inf)
     directions = np.stack([weights * newton.softest, weights * hidden.softest, flat & ~held], axis=1)
     stiffness = np.where(weights > 0, stiffness, 1.0)

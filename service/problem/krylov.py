@@ -29,8 +29,10 @@ class Solution:
     softest: Array  # that direction
 
 
-def conjugate_gradients(product: Callable[[Array], Array], load: Array, iterations: int) -> Solution:
-    """Solves with a matrix whose diagonal is about 1. Stops at the first direction that does not curve up."""
+def conjugate_gradients(
+    product: Callable[[Array], Array], load: Array, iterations: int, floor: float = ILL_CONDITIONED
+) -> Solution:
+    """Solves with a matrix whose diagonal is about 1. Stops at the first direction whose curvature is under `floor`."""
     unit = np.abs(load).max()
     solution, least, softest = np.zeros(len(load)), 1.0, load
     if not 0 < unit < np.inf:
@@ -46,7 +48,7 @@ def conjugate_gradients(product: Callable[[Array], Array], load: Array, iteratio
         curvature = energy / (direction @ direction)
         if not curvature >= least:
             least, softest = np.nan_to_num(curvature), direction
-        if least < ILL_CONDITIONED:
+        if least < floor:
             break
         solution = solution + squared / energy * direction
         residual = residual - squared / energy * pushed
