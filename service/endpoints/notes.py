@@ -39,7 +39,10 @@ def missing_notes(objective: Objective, x: Array, values: Array, outcomes: Array
                 named = ", ".join(labels) + (f" and {len(rows) - len(labels)} more" if rows[MAX_LABELS:] else "")
                 notes.append({"code": outcome.name.lower(), "detail": f"The derivative by {named} {reason}.", **index})
     if points[MAX_NOTES:]:
-        notes.append({"code": "more_notes", "detail": f"{len(points) - MAX_NOTES:,} more points have a null."})
+        detail = f"{len(points) - MAX_NOTES:,} more points have a null."
+        if (outcomes[:, points[MAX_NOTES:]] == Outcome.UNDETERMINED).any():
+            detail += " Points that need more digits than a float has are slow, so send fewer at once."
+        notes.append({"code": "more_notes", "detail": detail})
     return notes
 
 

@@ -95,6 +95,8 @@ def complete(result: DescentResult, runs: Sequence[Run], setups: Sequence[Setup]
         if "state" in request.include and setup.optimizer != "auto":
             for position in setup.positions:
                 step, memory = setup.step + runs[position].steps, runs[position].memory
+                if result.runs[position].status == "time_limit":
+                    result.runs[position].message += " Send its state too."
                 result.runs[position].state = write_state(setup.optimizer, step, memory, objective)
         for position, schedule in zip(setup.positions, setup.rate_schedules, strict=False):
             record = result.runs[position]
