@@ -175,7 +175,7 @@ def _equality_solver(hessian: Matrix, jacobian: Matrix, damping: float) -> Solve
 
 
 def is_positive_definite(matrix: Matrix, shift: Array) -> bool:
-    """Whether matrix + diag(shift) is. `shift` must be positive."""
+    """Whether matrix + diag(shift) is. Rows of zeros count as positive."""
     if not is_dense(matrix):
         used = np.diff(matrix.indptr) > 0
         matrix, shift = matrix[used][:, used], shift[used]

@@ -151,6 +151,8 @@ class Program:
             both = self._jacobian("slopes", lambda _: [form.root, *form.rows], x, form.degree <= 1 and not form.weights)
             return both[0], both[1:]
         gradient = self._finite(self._gradient, x)
+        if not form.rows:
+            return gradient, matrices.sparse(np.empty((0, self.size)))
         return gradient, self._jacobian("rows", lambda _: form.rows, x, self.is_linearly_constrained)
 
     def hessian(self, x: Array, multipliers: Array) -> Matrix:

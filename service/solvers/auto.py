@@ -116,13 +116,14 @@ class Auto(Stream):
         if via is not None:
             yield self.problem.evaluate(via, self.orders[0])
         if (yield from sqp.past_corners(self.problem.exact, self.point)):
-            self._evidence = Evidence(self.problem.exact, self.point, self.scales, None, self.trail, is_proven=True)
-            return
+            return self._note_proof()
         # The first round may stop at the tolerance. If its end fails the test, the others go on to rounding, exactly.
         if not math.isfinite(self.point.value) or (yield from self._descend(self.tolerance or TOLERANCE)):
             return
         self.problem, slow_rounds = self.problem.exact, 0
         if self.problem.traits.is_quadratic:
+            if len(start) > MAX_MATRIX_VARIABLES and (yield from sqp.sparse_quadratic(self.problem, self.point)):
+                return self._note_proof()
             self._switch_to_matrix()
         while True:
             before = self.point.value
@@ -131,6 +132,9 @@ class Auto(Stream):
             slow_rounds += not before - self.point.value > abs(before) / 2
             if slow_rounds == MAX_SLOW_ROUNDS // 2:
                 yield from self._restart()
+
+    def _note_proof(self) -> None:
+        self._evidence = Evidence(self.problem.exact, self.point, self.scales, None, self.trail, is_proven=True)
 
     def _descend(self, enough: float) -> Generator[Point, None, bool]:
         """True if it ends on a regular minimum."""

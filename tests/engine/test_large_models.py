@@ -116,3 +116,16 @@ def test_the_limited_memory_direction_is_that_of_the_last_bfgs_updates(count):
         inverse = projection @ inverse @ projection.T + np.outer(step, step) / (step @ change)
     slope = random.normal(size=n)
     np.testing.assert_allclose(memory.direction(slope), -inverse @ slope, rtol=1e-9)
+
+
+@pytest.mark.parametrize("bounds", [{}, {"u": [0, None]}])
+def test_a_long_chain_reaches_its_straight_line(service, bounds):
+    answer = service.descent("sum(diff(concat(0, u, 1))^2)", {"u": [0] * 6000}, bounds=bounds, history_every=0)
+    assert answer["status"] == "converged"
+    np.testing.assert_allclose(answer["x"]["u"], np.arange(1, 6001) / 6001, rtol=1e-7)
+
+
+@pytest.mark.parametrize(("links", "load"), [(2000, 1.001), (8000, 1.001), (8000, 2)])
+def test_a_straight_column_past_its_buckling_load_is_no_minimum(service, links, load):
+    function = f"sum(diff(concat(0, u, 0))^2) - {load}*(pi/{links + 1})^2*sum(u^2)"
+    assert service.descent(function, {"u": [0] * links}, history_every=0)["status"] == "diverged"

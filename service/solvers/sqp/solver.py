@@ -9,6 +9,7 @@ import numpy as np
 from service import budget
 from service.arrays import Array
 from service.errors import RequestError
+from service.problem import matrices
 from service.problem.problem import Point, Problem
 from service.problem.program import Program, convex_corners
 from service.problem.scaling import Linearisation
@@ -16,9 +17,13 @@ from service.solvers.history import Thinning
 from service.solvers.iterate import Iteration, Run
 from service.solvers.sqp import method, working_set
 from service.solvers.stream import Stream
+from service.tolerances import RESOLUTION
 from service.verdict import kkt
 from service.verdict.assess import Judge
 from service.verdict.trace import Stop
+
+# A Hessian with more entries in a row counts as dense.
+MAX_ROW_ENTRIES = 30
 
 R = TypeVar("R")
 
@@ -67,6 +72,27 @@ def past_corners(problem: Problem, point: Point) -> Generator[Point, None, bool]
         return is_proven or (yield from descend(program, start, may_restart=False)).is_proven
     except RequestError:
         # Its matrices are past a limit, and other methods need none.
+        return False
+
+
+def sparse_quadratic(problem: Problem, point: Point) -> Generator[Point, None, bool]:
+    """Descend a large quadratic, if its Hessian is sparse and positive definite. True if that proves a minimum.
+
+    Methods that use only gradients move one link along a chain with each step, so they cannot finish a long one.
+    """
+    if any(node.op == "matmul" for node in problem.objective.compiled.nodes):
+        return False
+    program = Program(problem)
+    try:
+        hessian, start = program.hessian(point.x, np.empty(0)), Linearisation.at(program, program.sample(point.x))
+        if hessian.nnz > MAX_ROW_ENTRIES * program.size:
+            return False
+        program.factor_work(hessian, start.jacobian)
+        if not matrices.is_positive_definite(hessian, -RESOLUTION * np.abs(hessian.diagonal())):
+            return False
+        return (yield from descend(program, start, may_restart=False)).is_proven
+    except RequestError:
+        # Its matrices are past a limit.
         return False
 
 
