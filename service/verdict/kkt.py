@@ -169,7 +169,11 @@ def _is_singular(
     binding = np.abs(scaled) > STATIONARY * np.abs(scaled).max(initial=0.0)
     if program.is_linearly_constrained or program.size > MAX_DECOMPOSED or not binding.any():
         return False
-    inverse = matrices.pseudo_inverse(matrices.dense(units.jacobian(at.jacobian)[binding]) * free, RESOLUTION)
+    normals = matrices.dense(units.jacobian(at.jacobian)[binding])
+    # Exactly where two rows touch, their multipliers cancel each other and balance nothing.
+    if np.abs(scaled[binding] @ normals).max() < RESOLUTION * np.abs(scaled).max():
+        return True
+    inverse = matrices.pseudo_inverse(normals * free, RESOLUTION)
     bends, signs = abs(units.hessian(hessian - program.hessian(x, 0 * multipliers))), np.sign(scaled[binding])
 
     def upset(noise: Array) -> float:

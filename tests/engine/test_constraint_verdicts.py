@@ -175,6 +175,19 @@ def test_circles_that_touch_have_no_multipliers(solve, start):
     assert [each["multiplier"] for each in answer["constraints"]] == [None, None]
 
 
+@pytest.mark.parametrize(
+    ("function", "constraints", "start"),
+    [
+        ("y", ["(x - 2020)^2 + y^2 <= 1", "(x - 2020 - 2)^2 + y^2 <= 1"], {"x": 2021, "y": 1}),
+        ("x/1e-9", ["y/1e6 >= (x/1e-9)^2", "y/1e6 <= 0"], {"x": 1e-9, "y": 0}),
+    ],
+)
+def test_multipliers_that_only_cancel_each_other_are_not_given(solve, function, constraints, start):
+    answer = solve(function, constraints, start)
+    assert (answer["status"], answer["value"]) == ("converged", approx(0, abs=1e-4))
+    assert [each["multiplier"] for each in answer["constraints"]] == [None, None]
+
+
 def test_circles_that_barely_overlap_keep_their_large_multipliers(solve):
     answer = solve("y", ["(x - 0.99999)^2 + y^2 <= 1", "(x + 0.99999)^2 + y^2 <= 1"], {"x": 1, "y": 1})
     depth = math.sqrt(1 - 0.99999**2)
