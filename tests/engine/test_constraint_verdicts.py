@@ -188,6 +188,11 @@ def test_multipliers_that_only_cancel_each_other_are_not_given(solve, function, 
     assert [each["multiplier"] for each in answer["constraints"]] == [None, None]
 
 
+def test_steps_that_creep_up_on_a_cusp_at_0_come_to_rest(solve):
+    answer = solve("x", ["x^3 >= y^2"], {"x": 1, "y": 1})
+    assert (answer["status"], answer["x"]) == ("converged", ORIGIN)
+
+
 def test_circles_that_barely_overlap_keep_their_large_multipliers(solve):
     answer = solve("y", ["(x - 0.99999)^2 + y^2 <= 1", "(x + 0.99999)^2 + y^2 <= 1"], {"x": 1, "y": 1})
     depth = math.sqrt(1 - 0.99999**2)

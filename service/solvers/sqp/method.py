@@ -9,7 +9,7 @@ from service.problem import matrices
 from service.problem.program import Program, Sample
 from service.problem.scaling import LEEWAY, Linearisation, Units
 from service.solvers.sqp import asymptotes, nearby
-from service.solvers.sqp.descent import Descent
+from service.solvers.sqp.descent import ENDLESS, Descent
 from service.solvers.sqp.restoration import is_feasible, restored
 from service.solvers.sqp.starts import bisected, other_starts
 from service.tolerances import FEASIBLE, RESOLUTION, RUNAWAY, SIGNIFICANT, STATIONARY, TOLERANCE
@@ -106,7 +106,9 @@ def _settle(descent: Descent, rounds: int) -> Steps:
 def _is_stagnant(descent: Descent, before: Sample) -> bool:
     """Whether a whole round has left the point, or a feasible point's value, all but as it was."""
     now, own = descent.at.sample, descent.program.own_size
-    if (np.abs(now.x - before.x)[:own] <= STATIONARY * descent.known_lengths).all():
+    # Lengths shrink with a variable that creeps up on 0, as at a cusp, so alone they would never end that.
+    least_move = np.maximum(STATIONARY * descent.known_lengths, descent.extent / ENDLESS)
+    if (np.abs(now.x - before.x)[:own] <= least_move).all():
         return True
     least_gain = FEASIBLE * (abs(now.value) + descent.function_unit)
     is_level = descent.program.has_objective and abs(now.value - before.value) <= least_gain
