@@ -51,6 +51,20 @@ def test_a_wide_lasso_needs_no_whole_hessian(service, without_subgradients, monk
     assert np.abs(pulls[w == 0]).max() <= 0.1
 
 
+def test_a_wide_lasso_with_a_large_intercept_is_solved_set_by_set(service, without_subgradients, monkeypatch):
+    monkeypatch.delattr(Program, "hessian")
+    random = np.random.default_rng(0)
+    x = random.normal(size=(100, 3000))
+    y = x[:, :30] @ random.normal(size=30) + random.normal(size=100) + 2020
+    function, data = "mean((y - X @ w - b)^2)/2 + 0.02*sum(abs(w))", {"X": x.tolist(), "y": y.tolist()}
+    answer = service.descent(function, {"w": [0] * 3000, "b": 0}, data=data, history_every=0)
+    assert answer["status"] == "converged"
+    w = np.array(answer["x"]["w"])
+    pulls = x.T @ (y - x @ w - answer["x"]["b"]) / 100
+    assert pulls[w != 0] == approx(0.02 * np.sign(w[w != 0]), abs=1e-9)
+    assert np.abs(pulls[w == 0]).max() <= 0.02
+
+
 @pytest.mark.parametrize(("rows", "columns"), [(40, 8), (80, 200)])
 @pytest.mark.parametrize(("offset", "start"), [(0, 0), (20, 20), (2000, 0), (1e7, 1e7), (1.7e9, 0)])
 def test_an_intercept_does_not_hide_the_other_variables(service, rows, columns, offset, start):

@@ -12,7 +12,7 @@ from service.arrays import Array
 from service.problem import matrices
 from service.problem.matrices import Matrix
 from service.problem.program import MAX_DENSE_SIZE, Program, Sample
-from service.problem.scaling import Linearisation
+from service.problem.scaling import Linearisation, first_lengths
 from service.solvers.sqp import method
 from service.solvers.sqp.descent import Descent
 from service.solvers.sqp.lone_corners import LoneCorners, release_hardest
@@ -22,7 +22,7 @@ from service.verdict import kkt
 # With less work than this for each variable, the Hessian is sparse or small, and costs little.
 MIN_WORK_PER_VARIABLE = 30
 # It gives way to the whole program past this share or this number of the variables, or after this many sets.
-MAX_SHARE, MAX_VARIABLES, MAX_SETS = 0.5, 600, 20
+MAX_SHARE, MAX_VARIABLES, MAX_SETS = 0.5, 600, 40
 
 
 class Part(Program):
@@ -43,11 +43,19 @@ class Part(Program):
 
     def minimum(self) -> tuple[Array, bool]:
         """Where a descent ends, in all variables, and whether that is proven to be a minimum in these."""
-        descent = Descent(self, Linearisation.at(self, self.sample(self._x[self._free])))
+        start = Linearisation.at(self, self.sample(self._x[self._free]))
+        descent = Descent(self, start, self._first_lengths(start))
         deque(descent.steps(method.STEPS_PER_ROUND), 0)
         end = method.snapped_to_limits(descent) or descent.at
         evidence = kkt.examine(self, end, descent.multipliers, descent.known_lengths, proof_only=True)
         return self._widened(end.sample.x), evidence.is_proven
+
+    def _first_lengths(self, at: Linearisation) -> tuple[Array, Array]:
+        """The last set left slopes of next to 0, which give huge lengths, so curvature caps them."""
+        x, (lengths, origin) = at.sample.x, first_lengths(self, at)
+        curvatures = np.abs(self.hessian(x, np.zeros(self.count)).diagonal())
+        caps = np.fmax(np.sqrt(at.magnitudes[0] / curvatures), np.abs(x))[: self.own_size]
+        return np.where(caps > 0, np.minimum(lengths, caps), lengths), origin
 
     def _widened(self, x: Array) -> Array:
         full = self._x.copy()
