@@ -193,6 +193,12 @@ def test_steps_that_creep_up_on_a_cusp_at_0_come_to_rest(solve):
     assert (answer["status"], answer["x"]) == ("converged", ORIGIN)
 
 
+@pytest.mark.parametrize("start", [ORIGIN, {"x": 3, "y": 0}])
+def test_the_multipliers_of_a_repeated_constraint_add_up_to_its_own(solve, start):
+    answer = solve("(x - 2)^2 + (y - 2)^2", ["x + y <= 2", "x + y <= 2"], start)
+    assert sum(each["multiplier"] for each in answer["constraints"]) == approx(-2)
+
+
 def test_circles_that_barely_overlap_keep_their_large_multipliers(solve):
     answer = solve("y", ["(x - 0.99999)^2 + y^2 <= 1", "(x + 0.99999)^2 + y^2 <= 1"], {"x": 1, "y": 1})
     depth = math.sqrt(1 - 0.99999**2)
