@@ -23,15 +23,16 @@ def functions() -> None:
 
 
 def memory(formulas: int) -> None:
-    """A run that asks for its state is compiled, however short. Every other request is a sweep."""
+    """Each run is long enough to be compiled after it began as threaded code. Every other request is a sweep."""
     print_header("Compiled formulas", "Failed", "Peak MB")
     with serve() as server:
         print_row(0, 0, server.peak_megabytes())
         failed = 0
         for count in range(1, formulas + 1):
             terms = [f"{OUTER[(count + k) % len(OUTER)]}(x + {k}.{count})" for k in range(1 + count % 3)]
-            request = {"function": f"x**2 + {'*'.join(terms)}", "init_x": 5, "lr": 0.05, "include": ["state"]}
-            failed += server.post("/descent", encode(request | {"runs": [{}] * (1 + count % 2 * 7)})).code != 200
+            request = {"function": f"x**2 + {'*'.join(terms)}", "init_x": 5, "optimizer": "adam", "lr": 1e-6}
+            request |= {"step_num": STEPS // 2, "history_every": 0, "runs": [{}] * (1 + count % 2 * 7)}
+            failed += server.post("/descent", encode(request)).code != 200
             if count % (formulas // 10) == 0:
                 print_row(count, failed, server.peak_megabytes())
 

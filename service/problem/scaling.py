@@ -41,9 +41,8 @@ class Linearisation:
     def magnitudes(self) -> tuple[float, Array]:
         """About the size of the terms of the function, and of each row."""
         sample = self.sample
-        return abs(sample.value) + float(np.abs(self.gradient).dot(np.abs(sample.x))), np.abs(
-            sample.rows
-        ) + self.row_terms
+        function = abs(sample.value) + float(np.abs(self.gradient).dot(np.abs(sample.x)))
+        return function, np.abs(sample.rows) + self.row_terms
 
 
 @dataclass
