@@ -3,14 +3,12 @@
 import argparse
 from collections.abc import Callable
 
-import uvicorn
 from fastapi import FastAPI, Response
 from pydantic import BaseModel
 
 from benchmarks.constrained_solvers import PEERS
-from benchmarks.peers.__main__ import OrjsonRoute
+from benchmarks.peers.serving import base_app, listen, respond
 from benchmarks.problems.problem import Outcome, Problem
-from benchmarks.server import HOST, encode
 
 
 class ConstrainedRequest(BaseModel):
@@ -21,13 +19,7 @@ class ConstrainedRequest(BaseModel):
 
 
 def create_app(solve: Callable[[Problem], Outcome]) -> FastAPI:
-    """The routes are async and compute in place: with one client, a hop to a thread would only cost time."""
-    app = FastAPI()
-    app.router.route_class = OrjsonRoute
-
-    @app.get("/health")
-    async def health() -> Response:
-        return Response()
+    app = base_app()
 
     @app.post("/descent")
     async def descent(request: ConstrainedRequest) -> Response:
@@ -35,7 +27,7 @@ def create_app(solve: Callable[[Problem], Outcome]) -> FastAPI:
             Problem("", request.function, request.init_x, (), bounds=request.bounds, constraints=request.constraints)
         )
         answer = {"status": "converged" if found.claims_success else found.status, "value": found.value, "x": found.x}
-        return Response(encode(answer), media_type="application/json")
+        return respond(answer)
 
     return app
 
@@ -45,5 +37,4 @@ if __name__ == "__main__":
     parser.add_argument("name", choices=PEERS)
     parser.add_argument("--port", type=int, required=True)
     arguments = parser.parse_args()
-    app = create_app(PEERS[arguments.name])
-    uvicorn.run(app, host=HOST, port=arguments.port, loop="uvloop", http="httptools", access_log=False)
+    listen(create_app(PEERS[arguments.name]), arguments.port)

@@ -1,5 +1,6 @@
 """Array types and constants that every layer shares."""
 
+import struct
 import sys
 from typing import Any
 
@@ -9,6 +10,11 @@ Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, ...]
 
 EPSILON = sys.float_info.epsilon
+
+
+def as_vector(numbers: list[Any]) -> Array:
+    """Read-only. Faster than np.array, which first inspects every item; what is no number raises struct.error."""
+    return np.frombuffer(struct.Struct(f"{len(numbers)}d").pack(*numbers))
 
 
 def unit(vector: Array) -> Array:

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 import orjson
-import uvicorn
 from fastapi import FastAPI, Request, Response
 from scipy import optimize
 
 from benchmarks.fitting import models
-from benchmarks.server import HOST, encode
+from benchmarks.peers.serving import base_app, listen, respond
 
 # The box reaches from the true value over this to the true value times it.
 BOX = 10
@@ -62,15 +61,7 @@ def _evolution(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def create_app() -> FastAPI:
-    """The routes are async and compute in place: with one client, a hop to a thread would only cost time."""
-    app = FastAPI()
-
-    def respond(answer: dict[str, Any]) -> Response:
-        return Response(encode(answer), media_type="application/json")
-
-    @app.get("/health")
-    async def health() -> Response:
-        return respond({"status": "ok"})
+    app = base_app()
 
     @app.post("/groups")
     async def groups(request: Request) -> Response:
@@ -87,6 +78,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, required=True)
     np.seterr(all="ignore")
-    uvicorn.run(
-        create_app(), host=HOST, port=parser.parse_args().port, loop="uvloop", http="httptools", access_log=False
-    )
+    listen(create_app(), parser.parse_args().port)

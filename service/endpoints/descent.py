@@ -192,26 +192,22 @@ def _fit(problem: Problem, run: Run) -> tuple[Fit | None, list[Answer]]:
 
 
 def _records(runs: list[Run], setups: list[Setup], objective: Objective) -> list[RunRecord]:
-    records, sign = {}, objective.sign
-    is_fit = (
-        "stalled" in {run.ending.status for run in runs} and objective.exact.residual_count and objective.compiled.data
-    )
+    records = {}
     for setup in setups:
         rates = setup.settings["lr"].tolist() if setup.settings else [None] * len(setup.positions)
         for position, rate in zip(setup.positions, rates, strict=True):
-            run = runs[position]
-            status, message, gradient, history = (
-                run.ending.status,
-                run.ending.message(sign < 0),
-                run.gradient,
-                run.history,
-            )
-            if run.suggested_lr:
-                message += f" Try lr {run.suggested_lr:g}."
-            elif is_fit and status == "stalled":
-                message += " To fit a model to data, /fit needs no start."
-            if sign < 0:
-                gradient, history = 0.0 - gradient, history and dataclasses.replace(history, value=0.0 - history.value)
-            found = run.steps, run.x, sign * run.value + 0.0, gradient, history, run.suggested_lr
-            records[position] = RunRecord(status, message, setup.optimizer, rate, *found)
+            records[position] = _record(runs[position], setup.optimizer, rate, objective)
     return [records[position] for position in range(len(runs))]
+
+
+def _record(run: Run, optimizer: str, rate: float | None, objective: Objective) -> RunRecord:
+    sign, status = objective.sign, run.ending.status
+    message = run.ending.message(sign < 0)
+    if run.suggested_lr:
+        message += f" Try lr {run.suggested_lr:g}."
+    elif status == "stalled" and objective.exact.residual_count and objective.compiled.data:
+        message += " To fit a model to data, /fit needs no start."
+    value, gradient, history = sign * run.value + 0.0, run.gradient, run.history
+    if sign < 0:
+        gradient, history = 0.0 - gradient, history and dataclasses.replace(history, value=0.0 - history.value)
+    return RunRecord(status, message, optimizer, rate, run.steps, run.x, value, gradient, history, run.suggested_lr)

@@ -25,7 +25,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 from typing_extensions import TypeAliasType
 
-from service.arrays import Array
+from service.arrays import Array, as_vector
 from service.errors import shorten
 
 # Pydantic puts a branch's tag into an error's location; these cannot be mistaken for a name there.
@@ -50,12 +50,11 @@ def _read_points(points: Any, one_by_one: ValidatorFunctionWrapHandler) -> Any:
 
 
 def _pack(numbers: list[Any]) -> Array:
-    """A vector or a matrix. Twice as fast as np.array, which first inspects every item."""
+    """A vector or a matrix."""
     if not isinstance(numbers[0], list):
-        return np.frombuffer(struct.Struct(f"{len(numbers)}d").pack(*numbers))
-    return np.frombuffer(b"".join(starmap(struct.Struct(f"{len(numbers[0])}d").pack, numbers))).reshape(
-        len(numbers), -1
-    )
+        return as_vector(numbers)
+    rows = starmap(struct.Struct(f"{len(numbers[0])}d").pack, numbers)
+    return np.frombuffer(b"".join(rows)).reshape(len(numbers), -1)
 
 
 def _read_array(numbers: Any, item_by_item: ValidatorFunctionWrapHandler) -> Array:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from service import budget
-from service.arrays import Array
+from service.arrays import Array, as_vector
 from service.errors import RequestError, pointer_to, shorten
 from service.fitting.cells import GAPS, CellError, read_numbers
 from service.fitting.dates import DATE, Moments, read_dates
@@ -142,9 +142,8 @@ class Table:
     def _convert(self, name: str, cells: Any) -> Array | Moments:
         if not self._texts:
             cells = cells if isinstance(cells, list) else self._list(name)
-            # Several times quicker than NumPy, and unlike it refuses texts.
             with contextlib.suppress(struct.error):
-                return np.frombuffer(struct.Struct(f"{len(cells)}d").pack(*cells)).copy()
+                return as_vector(cells).copy()
             kinds = set(map(type, cells))
             if kinds <= _NUMERIC:
                 return np.array(cells, float)

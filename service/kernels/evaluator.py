@@ -201,7 +201,6 @@ class Evaluator:
     def __init__(self, compiled: Compiled, data: Sequence[Array]):
         self.compiled = compiled
         self.data = data
-        self.needed_guard = False  # whether plain derivatives have come out as NaN in this request
         # How often a solver is taken to ask for derivatives. The more variables, the more steps it needs.
         self.solver_calls = 10 + min(compiled.layout.size, 1000) // 20
         self.steps_in_lanes = False  # whether a sweep of this request has had machine code

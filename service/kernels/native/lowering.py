@@ -4,7 +4,6 @@ A kernel repeats its graph, each time on the next part of its ports' memory. Vec
 one point or, `in_lanes`, across a batch of points. Every offset follows from shapes, which NumPy checks here.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -63,7 +62,6 @@ class _Place(NamedTuple):
         return self._replace(offset=offset, shape=part.shape, strides=part.strides)
 
 
-@functools.lru_cache(maxsize=64)
 def _dense(shape: Shape) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

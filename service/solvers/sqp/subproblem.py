@@ -115,8 +115,8 @@ class Subproblem:
     def _from_active_set(self, penalty: float, guess: Step, move: Array, by_pivots: bool = False) -> Step | None:
         """The exact solution, if the guess or a few corrections of it have the right active set."""
         size = len(move)
-        high = np.concatenate([self.high, self.rows])
-        high[size:], high[size + self.elastic :] = penalty, np.inf
+        high = np.concatenate([self.high, np.full(len(self.rows), penalty)])
+        high[size + self.elastic :] = np.inf
         low = np.concatenate([self.low, np.where(self.equal, -penalty, 0.0)])
         sides = np.concatenate([guess.pinned, np.where(guess.active | (guess.broken != 0), guess.broken, -1)])
         conditions = Conditions(self.hessian, self.jacobian, np.concatenate([self.gradient, -self.rows]), low, high)
